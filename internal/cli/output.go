@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"sigs.k8s.io/yaml"
+)
+
+// format is the value of -o. Empty means text for people.
+type format string
+
+const (
+	formatJSON format = "json"
+	formatYAML format = "yaml"
+	formatWide format = "wide"
+	formatName format = "name"
+)
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(value string) error {
+	switch format(value) {
+	case formatJSON, formatYAML, formatWide, formatName:
+		*f = format(value)
+		return nil
+	}
+	return errors.New("use json, yaml, wide or name")
+}
+
+// structured reports whether the output is for a program: printData then replaces the text.
+func (a *app) structured() bool { return a.output == formatJSON || a.output == formatYAML }
+
+// printData writes a value as JSON, or as YAML if -o asks for that.
+func (a *app) printData(value any) error {
+	if a.output == formatYAML {
+		text, err := yaml.Marshal(value)
+		if err != nil {
+			return err
+		}
+		_, err = a.stdout.Write(text)
+		return err
+	}
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// printf writes a line to standard output, with control characters other than newlines escaped.
+func (a *app) printf(format string, args ...any) {
+	fmt.Fprintln(a.stdout, escapeLines(fmt.Sprintf(format, args...)))
+}
+
+// progressf is printf for standard error.
+func (a *app) progressf(format string, args ...any) {
+	fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...)))
+}
+
+// escape makes text safe for one line of a terminal.
+func escape(text string) string {
+	var escaped strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			escaped.WriteRune(r)
+		} else {
+			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return escaped.String()
+}
+
+func escapeLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = escape(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// table aligns rows of escaped cells. Nothing is written until Flush.
+type table struct{ *tabwriter.Writer }
+
+func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)} }
+
+func (t table) row(cells ...any) {
+	texts := make([]string, len(cells))
+	for i, cell := range cells {
+		texts[i] = escape(fmt.Sprint(cell))
+	}
+	fmt.Fprintln(t, strings.Join(texts, "\t"))
+}

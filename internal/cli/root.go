@@ -1,0 +1,145 @@
+// Package cli is berth's command line: flags, output and exit codes.
+// Data goes to standard output, and progress to standard error.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"berth.dev/berth/api"
+)
+
+// The exit codes.
+const (
+	exitDone    = 0
+	exitFailed  = 1 // failed or refused
+	exitUsage   = 2
+	exitUnknown = 3 // the outcome is not known yet
+)
+
+// app is what the commands share: the streams and the global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	kubeconfig    string
+	namespaceFlag string
+	output        format
+}
+
+// exitError ends the program with a code other than exitFailed. With a nil err, nothing is printed.
+type exitError struct {
+	code int
+	err  error
+}
+
+func (e *exitError) Error() string { return fmt.Sprint(e.err) }
+func (e *exitError) Unwrap() error { return e.err }
+
+// usagef reports a mistake in the command line.
+func usagef(format string, args ...any) error {
+	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+// Run carries out one command line, and returns the exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := a.rootCommand()
+	started := false
+	markStart(root, &started)
+	root.SetArgs(append([]string{}, args...)) // nil would make cobra read os.Args
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	code := exitFailed
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		code, err = exit.code, exit.err
+	} else if !started {
+		code = exitUsage
+	}
+	if err != nil {
+		a.progressf("berth: %s", strings.TrimSpace(err.Error()))
+		if code == exitUsage {
+			a.progressf("Usage: %s\nSee '%s --help'.", cmd.UseLine(), cmd.CommandPath())
+		}
+	}
+	return code
+}
+
+// markStart notes when a command's own code begins. Any error before that is one of usage.
+func markStart(cmd *cobra.Command, started *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*started = true
+			return run(cmd, args)
+		}
+	}
+	for _, child := range cmd.Commands() {
+		markStart(child, started)
+	}
+}
+
+func init() { cobra.EnableCommandSorting = false }
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "berth",
+		Short: "Run programs on a fleet of machines",
+		Example: `  berth dev -f examples/hello.yaml
+  berth commit -f app.yaml
+  berth get tasks`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "the cluster's addresses and your credential (default $BERTH_CONFIG, then ~/.berth/config)")
+	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", `the namespace (default "default")`)
+	flags.VarP(&a.output, "output", "o", "json or yaml; for get, also wide or name")
+	for _, s := range a.sections() {
+		root.AddGroup(&cobra.Group{ID: s.title, Title: s.title + ":"})
+		for _, cmd := range s.commands {
+			cmd.GroupID = s.title
+			root.AddCommand(cmd)
+		}
+		root.SetHelpCommandGroupID(s.title)
+		root.SetCompletionCommandGroupID(s.title)
+	}
+	return root
+}
+
+// namespace is the one that the command acts in.
+func (a *app) namespace() string { return cmp.Or(a.namespaceFlag, api.DefaultNamespace) }
+
+// kubeconfigPath is where client commands find the cluster.
+func (a *app) kubeconfigPath() (string, error) {
+	if path := cmp.Or(a.kubeconfig, os.Getenv("BERTH_CONFIG")); path != "" {
+		return path, nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w: pass --kubeconfig or set BERTH_CONFIG", err)
+	}
+	return filepath.Join(home, ".berth", "config"), nil
+}
+
+// untilSignal ends the context on Ctrl-C, SIGTERM or any of more. A second signal ends the program as usual.
+func untilSignal(ctx context.Context, more ...os.Signal) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, append(more, os.Interrupt, syscall.SIGTERM)...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
