@@ -1,0 +1,149 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.dev/berth/api"
+)
+
+// Applied says what Apply did.
+type Applied string
+
+// The results of Apply.
+const (
+	Created    Applied = "created"
+	Configured Applied = "configured"
+	Unchanged  Applied = "unchanged"
+)
+
+// applyAttempts bounds how often Apply starts again, after a race with another writer or an unknown outcome.
+const applyAttempts = 4
+
+// Apply creates an object, or brings the stored one in line with it. Its spec or data replaces
+// what is there. Its labels and annotations, and the fields of a Node's spec, are added to what is there.
+func (c *Client) Apply(ctx context.Context, obj api.Object, options ...Option) (Applied, error) {
+	var doubted Applied // what an attempt with an unknown outcome would have done
+	for attempt := 1; ; attempt++ {
+		applied, err := c.applyOnce(ctx, obj, options)
+		switch {
+		case err == nil && applied == Unchanged && doubted != "":
+			return doubted, nil
+		case err == nil:
+			return applied, nil
+		case obj.GetName() == "":
+			return "", err // each attempt would create another object
+		case IsOutcomeUnknown(err):
+			doubted = applied
+		}
+		raced := apierrors.IsAlreadyExists(err) || applied == Configured && apierrors.IsNotFound(err)
+		if attempt < applyAttempts && (raced || IsOutcomeUnknown(err)) {
+			continue
+		}
+		if doubted != "" && !IsOutcomeUnknown(err) {
+			return "", outcomeUnknown(err)
+		}
+		return "", err
+	}
+}
+
+// applyOnce returns, with an error, what it was trying to do.
+func (c *Client) applyOnce(ctx context.Context, obj api.Object, options []Option) (Applied, error) {
+	kind, namespace, name := KindOf(obj), obj.GetNamespace(), obj.GetName()
+	var current api.Object
+	if name != "" {
+		var err error
+		if current, err = c.GetObject(ctx, kind, namespace, name); err != nil && !apierrors.IsNotFound(err) {
+			return "", err
+		}
+	}
+	if current == nil {
+		_, err := c.Create(ctx, obj, options...)
+		return Created, err
+	}
+
+	before, err := editableOf(current)
+	if err != nil {
+		return "", err
+	}
+	wanted, err := editableOf(obj)
+	if err != nil {
+		return "", err
+	}
+	patch, err := json.Marshal(before.patchTo(wanted, kind))
+	if err != nil {
+		return "", err
+	}
+	patched := kind.Resource().New()
+	if err := c.callObject(ctx, kind, namespace, name, patchRequest(types.JSONPatchType, patch, options), patched); err != nil {
+		return Configured, err
+	}
+	after, err := editableOf(patched)
+	if reflect.DeepEqual(before, after) {
+		return Unchanged, err
+	}
+	return Configured, err
+}
+
+type members map[string]json.RawMessage
+
+// editable is the part of any object that Apply sets.
+type editable struct {
+	Metadata struct {
+		Labels      members `json:"labels"`
+		Annotations members `json:"annotations"`
+	} `json:"metadata"`
+	Spec       members `json:"spec"`
+	Data       members `json:"data"`
+	StringData members `json:"stringData"`
+	Type       string  `json:"type"`
+}
+
+func editableOf(obj api.Object) (e editable, err error) {
+	data, err := json.Marshal(obj)
+	if err != nil {
+		return e, err
+	}
+	err = json.Unmarshal(data, &e)
+	return e, err
+}
+
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+// patchTo returns a JSON patch. Unlike a replace, it does not conflict with changes of status.
+func (e editable) patchTo(wanted editable, kind api.Kind) []operation {
+	patch := []operation{}
+	patch = appendMembers(patch, "/metadata/labels", e.Metadata.Labels, wanted.Metadata.Labels)
+	patch = appendMembers(patch, "/metadata/annotations", e.Metadata.Annotations, wanted.Metadata.Annotations)
+	switch kind {
+	case api.KindWorkload, api.KindCommit, api.KindRevocation:
+		patch = append(patch, operation{"add", "/spec", wanted.Spec})
+	case api.KindNode:
+		patch = appendMembers(patch, "/spec", e.Spec, wanted.Spec)
+	case api.KindSecret:
+		patch = append(patch, operation{"add", "/data", wanted.Data}, operation{"add", "/stringData", wanted.StringData},
+			operation{"add", "/type", wanted.Type})
+	}
+	return patch
+}
+
+var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
+
+func appendMembers(patch []operation, path string, current, wanted members) []operation {
+	if current == nil && len(wanted) > 0 {
+		return append(patch, operation{"add", path, wanted})
+	}
+	for key, value := range wanted {
+		patch = append(patch, operation{"add", path + "/" + pointerEscaper.Replace(key), value})
+	}
+	return patch
+}

@@ -1,0 +1,142 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"berth.dev/berth/api"
+)
+
+// CommitProgress is the state of a Commit and of the workloads that it changes.
+type CommitProgress struct {
+	Commit *api.Commit
+	// Workloads has, by name, those that it created or updated. It is empty until the
+	// Commit is Committed, and is valid only during the call that receives it.
+	Workloads map[string]*api.Workload
+}
+
+// Commit submits a plan, and returns it as stored: see AwaitCommit. If the plan has no name,
+// Commit gives it one. After an unknown outcome, submit it again under that name.
+func (c *Client) Commit(ctx context.Context, plan *api.Commit, options ...Option) (*api.Commit, error) {
+	if plan.Name == "" {
+		plan.Name = "commit-" + randomID()
+	}
+	return c.Create(ctx, plan, options...)
+}
+
+// AwaitCommit follows a stored Commit to a finished phase, of which Aborted is one. It calls
+// progress, if that is not nil, after each change; an error from it ends the wait, but never the Commit.
+// The latest state of the Commit is returned with an error too.
+func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress func(CommitProgress) error) (*api.Commit, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	state := CommitProgress{Commit: commit, Workloads: map[string]*api.Workload{}}
+	var commits <-chan item[*api.Commit]
+	var workloads <-chan item[*api.Workload]
+	var changed map[string]bool
+	if !commit.Status.Phase.Finished() {
+		commits = pump(ctx, c.follow[api.Commit](ctx, commit.Namespace, commit.Name))
+	}
+	for {
+		// A burst of changes makes one call.
+		if progress != nil && (len(workloads) == 0 || state.Commit.Status.Phase.Finished()) {
+			if err := progress(state); err != nil {
+				return state.Commit, err
+			}
+		}
+		if state.Commit.Status.Phase.Finished() {
+			return state.Commit, nil
+		}
+		if progress != nil && changed == nil && state.Commit.Status.Phase != api.CommitPlanned {
+			changed = changedWorkloads(state.Commit)
+			workloads = pump(ctx, c.followWorkloads(ctx, commit.Namespace, changed))
+		}
+		select {
+		case next := <-commits:
+			if next.err != nil {
+				return state.Commit, next.err
+			}
+			state.Commit = next.value
+		case next := <-workloads:
+			if next.err != nil {
+				return state.Commit, next.err
+			}
+			state.Workloads[next.value.Name] = next.value
+		case <-ctx.Done():
+			return state.Commit, ctx.Err()
+		}
+	}
+}
+
+func changedWorkloads(commit *api.Commit) map[string]bool {
+	names := map[string]bool{}
+	for _, change := range commit.Status.Changes {
+		if change.Action != api.ActionDelete {
+			names[change.Workload] = true
+		}
+	}
+	return names
+}
+
+// followWorkloads yields each state of the named workloads.
+func (c *Client) followWorkloads(ctx context.Context, namespace string, names map[string]bool) iter.Seq2[*api.Workload, error] {
+	return func(yield func(*api.Workload, error) bool) {
+		if len(names) == 0 {
+			return
+		}
+		var options ListOptions
+		if len(names) == 1 {
+			for name := range names {
+				options = Named(name)
+			}
+		}
+		for event, err := range c.Watch[api.Workload](ctx, namespace, options) {
+			wanted := err != nil || (event.Type == Added || event.Type == Modified) && names[event.Object.Name]
+			if wanted && !yield(event.Object, err) {
+				return
+			}
+		}
+	}
+}
+
+// follow yields each state of one object, and ends with an error when it is gone.
+func (c *Client) follow[T Resource](ctx context.Context, namespace, name string) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		exists := false
+		for event, err := range c.Watch[T](ctx, namespace, Named(name)) {
+			if err == nil && (event.Type == Deleted || event.Type == Synced && !exists) {
+				err = fmt.Errorf("%s %q was deleted", kindFor[T]().Resource().Singular(), name)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			exists = true
+			if event.Type != Synced && !yield(event.Object, nil) {
+				return
+			}
+		}
+	}
+}
+
+type item[T any] struct {
+	value T
+	err   error
+}
+
+// pump runs a sequence in the background, until ctx ends.
+func pump[T any](ctx context.Context, sequence iter.Seq2[T, error]) <-chan item[T] {
+	const burst = 256
+	items := make(chan item[T], burst)
+	go func() {
+		for value, err := range sequence {
+			select {
+			case items <- item[T]{value, err}:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return items
+}
