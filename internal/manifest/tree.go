@@ -1,0 +1,268 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+	"go.yaml.in/yaml/v4/plugin/loaderlimits"
+)
+
+type nodeKind uint8
+
+const (
+	scalar   nodeKind = iota
+	nullWord          // YAML's empty value, ~ or null: no value for a field, and text in a list or map of texts
+	jsonNull          // never text
+	list
+	mapping
+)
+
+// node is a value as it was typed, with aliases and merges resolved. It is a third the size of a yaml.Node.
+type node struct {
+	kind    nodeKind
+	line    int32
+	text    string
+	content []node // a list's items, or a mapping's keys and values in turn
+}
+
+func (n *node) isNull() bool { return n.kind == nullWord || n.kind == jsonNull }
+
+// entries yields a mapping's keys and values.
+func (n *node) entries(yield func(key, value *node) bool) {
+	for i := 0; n.kind == mapping && i < len(n.content); i += 2 {
+		if !yield(&n.content[i], &n.content[i+1]) {
+			return
+		}
+	}
+}
+
+// get is the value of a key, or nil.
+func (n *node) get(name string) *node {
+	for key, value := range n.entries {
+		if key.text == name {
+			return value
+		}
+	}
+	return nil
+}
+
+// syntaxError is a fault that ends the reading of a file.
+type syntaxError struct {
+	line    int
+	message string
+}
+
+func (e *syntaxError) Error() string { return e.message }
+
+// parse returns the documents that are not empty. JSON has its own parser, because YAML's is
+// slower and refuses the surrogate pairs that JSON writers use for emoji.
+func parse(text []byte) ([]node, error) {
+	if documents, err := parseJSON(text); err == nil {
+		return documents, nil
+	}
+	return parseYAML(text)
+}
+
+type jsonParser struct {
+	*jsontext.Decoder
+	text    []byte
+	counted int64 // the offset up to which line counts
+	line    int32
+	stack   []node
+}
+
+func parseJSON(text []byte) ([]node, error) {
+	// Duplicate names are found later, where the field's path is known.
+	p := jsonParser{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true)), text: text, line: 1}
+	var documents []node
+	for {
+		document, err := p.value()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if !document.isNull() {
+			documents = append(documents, document)
+		}
+	}
+}
+
+func (p *jsonParser) value() (node, error) {
+	token, err := p.ReadToken()
+	if err != nil {
+		return node{}, err
+	}
+	p.line += int32(bytes.Count(p.text[p.counted:p.InputOffset()], []byte{'\n'}))
+	p.counted = p.InputOffset()
+	n := node{line: p.line}
+	switch token.Kind() {
+	case '{':
+		n.kind = mapping
+	case '[':
+		n.kind = list
+	case 'n':
+		n.kind = jsonNull
+		return n, nil
+	default:
+		n.text = token.String()
+		return n, nil
+	}
+	if p.StackDepth() > MaxDepth {
+		return node{}, errors.New("nested too deep")
+	}
+	base := len(p.stack)
+	for kind := p.PeekKind(); kind != '}' && kind != ']'; kind = p.PeekKind() {
+		child, err := p.value()
+		if err != nil {
+			return node{}, err
+		}
+		p.stack = append(p.stack, child)
+	}
+	n.content = append([]node(nil), p.stack[base:]...)
+	p.stack = p.stack[:base]
+	_, err = p.ReadToken()
+	return n, err
+}
+
+func parseYAML(text []byte) ([]node, error) {
+	loader, err := yaml.NewLoader(bytes.NewReader(text), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(MaxDepth))))
+	if err != nil {
+		return nil, err
+	}
+	var documents []node
+	c := converter{anchors: map[*yaml.Node]anchored{}}
+	for {
+		var document yaml.Node
+		if err := loader.Load(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, explainYAML(err, text)
+		}
+		root, err := c.convert(document.Content[0])
+		if err != nil {
+			return nil, err
+		}
+		if !root.isNull() {
+			documents = append(documents, root)
+		}
+	}
+}
+
+func explainYAML(err error, text []byte) error {
+	load, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return err
+	}
+	line, message := load.Mark.Line, load.Message
+	switch {
+	case load.Stage == yaml.ReaderStage:
+		line = 1 + bytes.Count(text[:min(load.Mark.Index, len(text))], []byte{'\n'})
+		message += "; save the file as UTF-8"
+	case strings.HasPrefix(message, "unknown anchor"): // its name may be a password
+		message = "no anchor has this name; put quotes around text that starts with *"
+	case load.ContextMsg != "":
+		message = fmt.Sprintf("%s, %s that starts on line %d", message, load.ContextMsg, load.ContextMark.Line)
+	}
+	return &syntaxError{line, "not valid YAML or JSON: " + message}
+}
+
+// converter turns YAML nodes into ours. An alias shares its anchor's content, but is charged as a copy.
+type converter struct {
+	anchors map[*yaml.Node]anchored
+	size    int // of all that was converted, as if aliases were written out
+	aliased int // the part of size that aliases stand for
+}
+
+type anchored struct {
+	node node
+	size int
+}
+
+// nodeCost is about what a value takes in memory, beside its text.
+const nodeCost = 32
+
+func (c *converter) convert(from *yaml.Node) (node, error) {
+	if from.Kind == yaml.AliasNode {
+		anchor, complete := c.anchors[from.Alias]
+		if !complete {
+			return node{}, &syntaxError{from.Line, "an alias cannot be inside its own anchor"}
+		}
+		c.size += anchor.size
+		if c.aliased += anchor.size; c.aliased > MaxAliasBytes {
+			return node{}, &syntaxError{from.Line, fmt.Sprintf("aliases expand past the limit of %d MiB", MaxAliasBytes>>20)}
+		}
+		return anchor.node, nil
+	}
+	before := c.size
+	c.size += nodeCost + len(from.Value)
+	n, err := c.convertValue(from)
+	if from.Anchor != "" {
+		c.anchors[from] = anchored{n, c.size - before}
+	}
+	return n, err
+}
+
+func (c *converter) convertValue(from *yaml.Node) (node, error) {
+	n := node{line: int32(from.Line), text: from.Value}
+	switch from.Tag {
+	case "!!null":
+		n.kind = nullWord
+	case "!!str", "!!int", "!!float", "!!bool", "!!timestamp", "!!merge", "!!seq", "!!map":
+	default:
+		return n, &syntaxError{from.Line, "YAML tags are not supported; put quotes around text that starts with !"}
+	}
+	if from.Kind == yaml.ScalarNode {
+		if n.kind == nullWord && from.Anchor != "" && from.Value == "" {
+			return n, &syntaxError{from.Line, "an anchor has no value; put quotes around text that starts with &"}
+		}
+		return n, nil
+	}
+	n.content = make([]node, len(from.Content))
+	for i, child := range from.Content {
+		var err error
+		if n.content[i], err = c.convert(child); err != nil {
+			return n, err
+		}
+	}
+	if from.Kind == yaml.SequenceNode {
+		n.kind = list
+		return n, nil
+	}
+	n.kind = mapping
+	for i := 0; i < len(n.content); i += 2 {
+		if from.Content[i].Tag == "!!merge" {
+			return merge(n, i)
+		}
+	}
+	return n, nil
+}
+
+// merge replaces the << key at content[at] by the entries that the mapping lacks. Earlier sources win.
+func merge(n node, at int) (node, error) {
+	line, sources := n.content[at].line, n.content[at+1:at+2]
+	if sources[0].kind == list {
+		sources = sources[0].content
+	}
+	n.content = append(n.content[:at:at], n.content[at+2:]...)
+	present, noted := map[string]bool{}, 0
+	for _, source := range sources {
+		for ; noted < len(n.content); noted += 2 {
+			present[n.content[noted].text] = true
+		}
+		if source.kind != mapping || present["<<"] {
+			return n, &syntaxError{int(line), "a mapping has one << key, holding a mapping or a list of them, as in <<: [*a, *b]"}
+		}
+		for key, value := range source.entries {
+			if !present[key.text] {
+				n.content = append(n.content, *key, *value)
+			}
+		}
+	}
+	return n, nil
+}
