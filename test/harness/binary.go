@@ -1,0 +1,69 @@
+// Package harness runs the berth binary as separate processes on loopback, for tests.
+//
+//	func TestMain(m *testing.M) { harness.Main(m) }
+//
+//	c := harness.Start(t, 3, 2) // servers s1 to s3, nodes n1 and n2
+//	c.Commit(harness.Sleeper("web", 4))
+//	c.AwaitProcesses("web", 4)
+//
+// Whatever a test starts ends with it. A data race or a panic in any process fails
+// the test, and a failed test prints every member's log.
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"testing"
+)
+
+// Binary is the path of the berth program, which every user may run. Main sets it.
+var Binary string
+
+// Main builds the binary, with the race detector if the test has it, and runs the tests.
+func Main(m *testing.M) {
+	dir, err := openTempDir()
+	if err == nil {
+		defer os.RemoveAll(dir)
+		Binary = filepath.Join(dir, "berth")
+		err = build()
+	}
+	if err != nil {
+		os.RemoveAll(dir)
+		fmt.Fprintln(os.Stderr, "build berth:", err)
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+func build() error {
+	args := []string{"build", "-buildvcs=false", "-o", Binary}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	if output, err := exec.Command("go", append(args, "berth.dev/berth/cmd/berth")...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, output)
+	}
+	return os.Chmod(Binary, 0o755)
+}
+
+// TempDir is like t.TempDir, but tasks, which may run as other users, can read and
+// write in it, and its path is short enough for Unix sockets.
+func TempDir(t testing.TB) string {
+	t.Helper()
+	dir, err := openTempDir()
+	Must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
+func openTempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "berth-test")
+	if err != nil {
+		return "", err
+	}
+	return dir, os.Chmod(dir, 0o777|os.ModeSticky)
+}
