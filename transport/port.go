@@ -1,0 +1,284 @@
+package transport
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+const (
+	// handshakeTimeout bounds a connection's TLS handshake, and then its hello.
+	handshakeTimeout = 10 * time.Second
+	// With maxHandshakes in flight a new connection waits, until the oldest has had its
+	// handshakeGrace and is closed. So idle strangers cannot keep members out.
+	maxHandshakes  = 1024
+	handshakeGrace = 2 * time.Second
+)
+
+// The ALPN names of the protocols. Any other name, or none, means HTTP.
+const (
+	protoHTTP    = ""
+	protoGossip  = "berth-gossip"
+	protoFacts   = "berth-facts"
+	protoRaft    = "berth-raft"
+	protoCall    = "berth-call"
+	protoEnrol   = "berth-enrol"
+	protoSession = "berth-session"
+	protoLogs    = "berth-logs"
+)
+
+// PortConfig says where a member listens.
+type PortConfig struct {
+	// Bind is HOST:PORT. An empty host means every interface, and port 0 any free one.
+	Bind string
+	// Advertise is where other members reach this one, if that is not Bind.
+	Advertise string
+	// Join helps to choose the address to advertise when Bind names every interface.
+	Join   []string
+	Logger hclog.Logger
+}
+
+// Port is a member's one port number, TCP and UDP. TLS and ALPN share the TCP side among protocols.
+type Port struct {
+	tcp     *net.TCPListener
+	udp     *net.UDPConn
+	address netip.AddrPort
+	hosts   []string // names and addresses by which clients may know it
+	log     hclog.Logger
+	ctx     context.Context
+	cancel  context.CancelFunc
+	slots   chan struct{}
+
+	mu         sync.Mutex
+	protocols  map[string]protocol
+	handshakes list.List // of handshake, oldest first
+}
+
+type protocol struct {
+	tls *tls.Config
+	// serve owns the connection.
+	serve func(*tls.Conn)
+}
+
+type handshake struct {
+	conn  net.Conn
+	began time.Time
+}
+
+// Listen binds the port. Connections wait until Start.
+func Listen(config PortConfig) (*Port, error) {
+	host, number, err := SplitAddress(config.Bind, DefaultPort)
+	if err != nil {
+		return nil, fmt.Errorf("--bind: %w", err)
+	}
+	p := &Port{log: config.Logger, slots: make(chan struct{}, maxHandshakes), protocols: map[string]protocol{}}
+	if p.log == nil {
+		p.log = hclog.NewNullLogger()
+	}
+	err = p.bind(host, number)
+	// A port that the kernel finds free for TCP may be taken for UDP.
+	for try := 0; err != nil && number == 0 && try < 10; try++ {
+		err = p.bind(host, number)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	bound := p.tcp.Addr().(*net.TCPAddr).AddrPort()
+	if p.address, err = advertised(config, netip.AddrPortFrom(bound.Addr().Unmap(), bound.Port())); err != nil {
+		p.Close()
+		return nil, err
+	}
+	advertisedHost, _, _ := SplitAddress(config.Advertise, 0)
+	p.hosts = []string{p.Host(), host, advertisedHost}
+	return p, nil
+}
+
+func (p *Port) bind(host string, number uint16) error {
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(number))))
+	if err != nil {
+		return err
+	}
+	p.tcp = listener.(*net.TCPListener)
+	if p.udp, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(p.tcp.Addr().(*net.TCPAddr).AddrPort())); err != nil {
+		p.tcp.Close()
+	}
+	return err
+}
+
+// Address is the IP:PORT at which other members reach this one.
+func (p *Port) Address() string { return p.address.String() }
+
+// Host is Address without the port.
+func (p *Port) Host() string { return p.address.Addr().String() }
+
+// Packets is the UDP side, which is gossip's.
+func (p *Port) Packets() *net.UDPConn { return p.udp }
+
+// Start begins to accept connections. A protocol that has not been added yet is refused.
+func (p *Port) Start() { go p.accept() }
+
+// Close releases the port, and closes every connection that it accepted.
+func (p *Port) Close() error {
+	p.cancel()
+	p.udp.Close()
+	return p.tcp.Close()
+}
+
+// handle adds a protocol. The config decides who may speak it.
+func (p *Port) handle(name string, config *tls.Config, serve func(*tls.Conn)) {
+	config.MinVersion = tls.VersionTLS13
+	// A resumed session would skip the check of the certificate, which differs by protocol.
+	config.SessionTicketsDisabled = true
+	if name != protoHTTP {
+		config.NextProtos = []string{name}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.protocols[name] = protocol{tls: config, serve: serve}
+}
+
+func (p *Port) choose(offered []string) (protocol, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, name := range offered {
+		if chosen, ok := p.protocols[name]; ok {
+			return chosen, nil
+		}
+	}
+	if chosen, ok := p.protocols[protoHTTP]; ok {
+		return chosen, nil
+	}
+	return protocol{}, errors.New("this member does not speak the protocol")
+}
+
+func (p *Port) accept() {
+	for {
+		conn, err := p.tcp.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			p.log.Warn("cannot accept a connection", "error", err)
+			time.Sleep(250 * time.Millisecond)
+			continue
+		}
+		owned := &ownedConn{Conn: conn, release: context.AfterFunc(p.ctx, func() { conn.Close() })}
+		go p.open(owned, p.admit(owned))
+	}
+}
+
+// admit waits for a handshake slot, and returns the function that frees it.
+func (p *Port) admit(conn net.Conn) (done func()) {
+	for waiting := true; waiting; {
+		select {
+		case p.slots <- struct{}{}:
+			waiting = false
+		case <-time.After(handshakeGrace / 20):
+			p.closeSlowHandshakes()
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	entry := p.handshakes.PushBack(handshake{conn, time.Now()})
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.handshakes.Remove(entry)
+		<-p.slots
+	}
+}
+
+func (p *Port) closeSlowHandshakes() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for e := p.handshakes.Front(); e != nil && time.Since(e.Value.(handshake).began) > handshakeGrace; e = e.Next() {
+		e.Value.(handshake).conn.Close()
+	}
+}
+
+func (p *Port) open(raw net.Conn, done func()) {
+	var chosen protocol
+	conn := tls.Server(raw, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
+		chosen, err = p.choose(hello.SupportedProtos)
+		return chosen.tls, err
+	}})
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
+	err := conn.HandshakeContext(ctx)
+	cancel()
+	done()
+	if err != nil {
+		p.log.Debug("refused a connection", "from", raw.RemoteAddr(), "error", err)
+		raw.Close()
+		return
+	}
+	chosen.serve(conn)
+}
+
+// ownedConn is closed with its Port, unless it was closed before.
+type ownedConn struct {
+	net.Conn
+	release func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+// queue hands one protocol's connections to a library that wants a net.Listener.
+type queue struct {
+	conns  chan net.Conn
+	addr   net.Addr
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func (p *Port) newQueue() *queue {
+	q := &queue{conns: make(chan net.Conn), addr: net.TCPAddrFromAddrPort(p.address)}
+	q.ctx, q.cancel = context.WithCancel(p.ctx)
+	return q
+}
+
+func (q *queue) put(conn *tls.Conn) {
+	select {
+	case q.conns <- conn:
+		return
+	case <-q.ctx.Done():
+	case <-time.After(handshakeTimeout):
+	}
+	hangUp(conn)
+}
+
+func (q *queue) Accept() (net.Conn, error) {
+	select {
+	case conn := <-q.conns:
+		return conn, nil
+	case <-q.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (q *queue) Close() error {
+	q.cancel()
+	return nil
+}
+
+func (q *queue) Addr() net.Addr { return q.addr }
+
+// hangUp closes at once. TLS would first spend up to five seconds on a farewell to a peer that may be frozen.
+func hangUp(conn net.Conn) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	conn.Close()
+}
