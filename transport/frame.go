@@ -49,7 +49,10 @@ type NodeSession = Channel[LeaderMessage, NodeMessage]
 func NewChannel[In, Out any](conn net.Conn) *Channel[In, Out] { return &Channel[In, Out]{conn} }
 
 // Recv waits for the next message. It returns io.EOF if the peer closed between messages.
-func (c *Channel[In, Out]) Recv() (*In, error) { return readFrame[In](c.conn, MaxFrame) }
+func (c *Channel[In, Out]) Recv() (*In, error) { return c.RecvAtMost(MaxFrame) }
+
+// RecvAtMost is Recv with a lower limit on the message's bytes.
+func (c *Channel[In, Out]) RecvAtMost(limit int64) (*In, error) { return readFrame[In](c.conn, limit) }
 
 // Send writes a message. After an error the channel is of no more use.
 func (c *Channel[In, Out]) Send(message *Out) error { return writeFrame(c.conn, message) }
