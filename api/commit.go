@@ -51,10 +51,9 @@ func (p CommitPhase) Finished() bool {
 
 // The reasons for which a Commit is aborted.
 const (
-	AbortUnplaceable   = "Unplaceable"
-	AbortRefused       = "Refused"
-	AbortLeaderChanged = "LeaderChanged"
-	AbortDeadline      = "Deadline"
+	AbortUnplaceable = "Unplaceable"
+	AbortRefused     = "Refused"
+	AbortDeadline    = "Deadline"
 )
 
 // CommitStatus is the progress and result of a Commit.

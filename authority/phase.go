@@ -1,0 +1,40 @@
+package authority
+
+import (
+	"slices"
+
+	"berth.dev/berth/api"
+)
+
+// Aborted can be entered only before Committed: after it there is only forward.
+var successors = map[api.CommitPhase][]api.CommitPhase{
+	"":                   {api.CommitPlanned},
+	api.CommitPlanned:    {api.CommitCommitted, api.CommitAborted},
+	api.CommitCommitted:  {api.CommitActivating},
+	api.CommitActivating: {api.CommitActive, api.CommitSuperseded},
+}
+
+// Step is a Commit's entry into a phase, at a time in Unix nanoseconds.
+type Step struct {
+	Phase api.CommitPhase `msgpack:"phase"`
+	Time  int64           `msgpack:"time"`
+}
+
+// Timeline is the phases that a Commit has entered.
+type Timeline []Step
+
+// Phase is the current phase.
+func (t Timeline) Phase() api.CommitPhase {
+	if len(t) == 0 {
+		return ""
+	}
+	return t[len(t)-1].Phase
+}
+
+// Enter returns the timeline with one more phase, or unchanged and false if that phase cannot follow.
+func (t Timeline) Enter(phase api.CommitPhase, now int64) (Timeline, bool) {
+	if !slices.Contains(successors[t.Phase()], phase) {
+		return t, false
+	}
+	return append(slices.Clip(t), Step{phase, now}), true
+}

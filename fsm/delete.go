@@ -1,0 +1,142 @@
+package fsm
+
+import (
+	"errors"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/authority"
+)
+
+func (d *draft) delete(del *Delete) Result {
+	record := d.Get(del.Kind, del.Namespace, del.Name)
+	if record == nil {
+		return Result{Err: notFound(del.Kind, del.Name)}
+	}
+	if del.IfRevision != 0 && del.IfRevision != record.Header().Revision {
+		return Result{Err: conflict(del.Kind, del.Name, errModified)}
+	}
+	if err := checkUID(record, del.IfUID); err != nil {
+		return Result{Err: err}
+	}
+	if err := d.mayDelete(record); err != nil {
+		return Result{Err: err}
+	}
+	switch r := record.(type) {
+	case *Task:
+		d.deleteTask(r, del.GraceSeconds)
+	case stored:
+		d.beginDeletion(r, del.Propagation, del.GraceSeconds)
+	}
+	return Result{Record: record}
+}
+
+func (d *draft) mayDelete(record Record) error {
+	switch r := record.(type) {
+	case *Workload:
+		return d.checkNotHeld(r.Meta)
+	case *Commit:
+		if !r.Phase().Finished() {
+			return conflict(api.KindCommit, r.Meta.Name, errors.New("it has not finished"))
+		}
+	case *Namespace:
+		if r.key == api.DefaultNamespace {
+			return forbidden(api.KindNamespace, r.key, errors.New("it always exists"))
+		}
+	}
+	return nil
+}
+
+// beginDeletion marks an object, starts on what it owns, and removes it if nothing holds it.
+func (d *draft) beginDeletion(r stored, propagation metav1.DeletionPropagation, grace *int64) {
+	if r.base().Meta.DeletionTimestamp != nil {
+		return
+	}
+	base := r.base().edit()
+	base.Meta.DeletionTimestamp, base.Meta.DeletionGracePeriodSeconds = new(d.now()), grace
+	_, isWorkload := r.(*Workload)
+	if isWorkload && propagation == metav1.DeletePropagationForeground && !inForeground(base.Meta) {
+		base.Meta.Finalizers = append(slices.Clip(base.Meta.Finalizers), metav1.FinalizerDeleteDependents)
+	}
+	r = r.withBase(base)
+	if _, isNamespace := r.(*Namespace); isNamespace || len(base.Meta.Finalizers) > 0 {
+		d.save(r)
+	}
+	switch r := r.(type) {
+	case *Namespace:
+		d.emptyNamespace(r.key)
+		return
+	case *Workload:
+		if propagation == metav1.DeletePropagationOrphan {
+			d.orphanTasks(r)
+		} else if inForeground(r.Meta) {
+			d.editWorkload(r.key) // saving it ends the wait, if no task is left
+			d.deleteTasks(r)
+		}
+	}
+	d.finishDeletion(r)
+}
+
+func inForeground(meta *Meta) bool {
+	return meta.DeletionTimestamp != nil && slices.Contains(meta.Finalizers, metav1.FinalizerDeleteDependents)
+}
+
+// finishDeletion removes a marked object that has no finalizer left.
+func (d *draft) finishDeletion(r stored) {
+	meta := r.base().Meta
+	if meta.DeletionTimestamp == nil || len(meta.Finalizers) > 0 || d.objects(r.Kind()).get(r.base().key) == nil {
+		return
+	}
+	switch r := r.(type) {
+	case *Workload:
+		d.removeWorkload(r)
+		d.appendLink(meta.Namespace, []authority.Edit{{Workload: meta.Name, Before: r.Body}}, d.command.User, "")
+	case *Node:
+		d.removeNode(r)
+	case *Revocation:
+		d.countRevocation(r, -1)
+		d.erase(r)
+	case *Namespace:
+		d.removeNamespaceIfEmpty(r.key)
+	default:
+		d.erase(r)
+	}
+	if meta.Namespace != "" {
+		d.removeNamespaceIfEmpty(meta.Namespace)
+	}
+}
+
+var namespacedKinds = []api.Kind{api.KindCommit, api.KindWorkload, api.KindSecret}
+
+func (d *draft) emptyNamespace(name string) {
+	for _, commit := range d.catalog(name).Planned {
+		d.abortCommit(Lookup[*Commit](&d.View, api.Key(name, commit)), api.AbortRefused, "the namespace was deleted")
+	}
+	for _, t := range slices.Collect(d.byWorkload.scan(api.Key(name, ""), "", 0)) {
+		d.deleteTask(t, nil) // orphans too
+	}
+	d.saveWorkloads()
+	for _, kind := range namespacedKinds {
+		for _, r := range slices.Collect(d.objects(kind).values(api.Key(name, ""))) {
+			d.beginDeletion(d.objects(kind).get(r.base().key), "", nil)
+			d.saveWorkloads()
+		}
+	}
+	d.removeNamespaceIfEmpty(name)
+}
+
+func (d *draft) removeNamespaceIfEmpty(name string) {
+	namespace := Lookup[*Namespace](&d.View, name)
+	if namespace == nil || namespace.Meta.DeletionTimestamp == nil || len(namespace.Meta.Finalizers) > 0 {
+		return
+	}
+	for _, kind := range namespacedKinds {
+		for range d.objects(kind).values(api.Key(name, "")) {
+			return
+		}
+	}
+	d.erase(namespace)
+	d.dropCatalog(name)
+}

@@ -1,0 +1,130 @@
+package fsm
+
+import (
+	"berth.dev/berth/api"
+	"berth.dev/berth/placement"
+)
+
+// Report is a node's word on one of its tasks.
+type Report struct {
+	Node  string        `msgpack:"n"`
+	Task  uint64        `msgpack:"t"`
+	State api.TaskState `msgpack:"s"`
+}
+
+// Takes reports whether a node's report would change the task. One that is stale or breaks an invariant does not.
+func (t *Task) Takes(s *api.TaskState) bool {
+	was := &t.State
+	if was.Finished || s.Generation != t.Generation || was.Equal(*s) || s.Validate() != nil {
+		return false
+	}
+	if s.Finished {
+		return true // the end of a task is never stale, whichever attempt its node remembers
+	}
+	resumes := s.Phase == api.PhaseRunning && was.Phase != api.PhaseRunning && was.Phase != api.PhasePending
+	return s.Attempt > was.Attempt || s.Attempt == was.Attempt && !resumes
+}
+
+func (d *draft) applyReports(reports []Report) {
+	for i := range reports {
+		r := &reports[i]
+		if t := d.TaskOn(r.Node, r.Task); t != nil && t.Takes(&r.State) {
+			d.setState(t, r.State)
+		}
+	}
+}
+
+// setState stores a task's new state. A finished task that nothing can refer to goes at once.
+func (d *draft) setState(t *Task, state api.TaskState) {
+	next := *t
+	next.State, next.Changed = state, d.command.Time
+	d.setTask(t, &next)
+	if state.Finished && (t.Stop == api.StopDeleted || d.editWorkload(t.Template.Key) == nil) {
+		d.setTask(&next, nil)
+	}
+}
+
+// stopTask asks a live task's node to end it.
+func (d *draft) stopTask(t *Task, reason api.StopReason, grace *int64) *Task {
+	next := *t
+	next.Stop, next.GraceSeconds, next.Changed = reason, grace, d.command.Time
+	next.Generation++
+	d.setTask(t, &next)
+	return &next
+}
+
+// abandonTask ends a live task in the state alone, because its node cannot answer for it.
+func (d *draft) abandonTask(t *Task, reason api.StopReason, cause string) {
+	if t.Stop == "" {
+		t = d.stopTask(t, reason, nil)
+	}
+	d.setState(t, api.TaskState{
+		Generation: t.Generation, Attempt: t.State.Attempt, Phase: api.PhaseCanceled, Finished: true,
+		Outcome: &api.Outcome{Error: "node " + t.Node + " " + cause},
+	})
+}
+
+func (d *draft) deleteTask(t *Task, grace *int64) {
+	switch {
+	case !t.Live():
+		d.setTask(t, nil)
+	case t.Stop != api.StopDeleted || grace != nil:
+		d.stopTask(t, api.StopDeleted, grace)
+	}
+}
+
+// setTask is the one way that a task is added (old is nil), changed, or removed (next is nil).
+func (d *draft) setTask(old, next *Task) {
+	var before, after Record
+	t := old
+	if old != nil {
+		before = old
+	}
+	if next != nil {
+		after, t = next, next
+	}
+	revision := d.record(api.KindTask, before, after)
+	if w := d.editWorkload(t.Template.Key); w != nil {
+		if old != nil {
+			w.count(old, -1)
+		}
+		if next != nil {
+			w.count(next, 1)
+		}
+	}
+	if next != nil {
+		next.Revision = revision
+	}
+	d.indexTask(old, next)
+}
+
+// indexTask keeps up the indexes and the sum of each node's claims.
+func (d *draft) indexTask(old, next *Task) {
+	if next != nil {
+		d.byWorkload.set(next.Template.Key, next)
+		d.byNode.set(next.Node, next)
+	} else {
+		d.byWorkload.delete(old.Template.Key, old)
+		d.byNode.delete(old.Node, old)
+	}
+	switch wasLive, isLive := old != nil && old.Live(), next != nil && next.Live(); {
+	case isLive && !wasLive:
+		d.liveTasks++
+		d.editUsage(next.Node).Add(next.Template.Request, next.Binding)
+	case wasLive && !isLive:
+		d.liveTasks--
+		d.editUsage(old.Node).Remove(old.Template.Request, old.Binding)
+	}
+}
+
+func (d *draft) editUsage(node string) *placement.Usage {
+	usage := d.ownUsage[node]
+	if usage == nil {
+		if usage = new(placement.Usage); d.usage.get(node) != nil {
+			usage = d.usage.get(node).Clone()
+		}
+		d.ownUsage[node] = usage
+		d.usage.set(node, usage)
+	}
+	return usage
+}

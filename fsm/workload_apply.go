@@ -1,0 +1,206 @@
+package fsm
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/authority"
+)
+
+// putWorkload is a direct write of one spec, with its link.
+func (d *draft) putWorkload(old *Workload, base Base) (stored, error) {
+	if err := d.checkNotHeld(base.Meta); err != nil {
+		return nil, err
+	}
+	template, err := newTemplate(base)
+	if err != nil {
+		return nil, badRequest(err)
+	}
+	if err := d.checkOrder([]*Template{template}); err != nil {
+		return nil, err
+	}
+	edit := authority.Edit{Workload: base.Meta.Name, After: base.Body}
+	if old != nil {
+		edit.Before = old.Body
+	}
+	w := d.changeSpec(base, template)
+	d.appendLink(base.Meta.Namespace, []authority.Edit{edit}, d.command.User, "")
+	d.saveWorkloads()
+	return w, nil
+}
+
+// checkOrder refuses specs, all of one namespace, that would make workloads wait for each other.
+func (v *View) checkOrder(changed []*Template) error {
+	var roots []string
+	after := map[string][]string{}
+	for _, t := range changed {
+		if after[t.Workload] = t.Spec.After; len(t.Spec.After) > 0 {
+			roots = append(roots, t.Workload)
+		}
+	}
+	loop := authority.Cycle(roots, func(name string) []string {
+		if names, isChanged := after[name]; isChanged {
+			return names
+		}
+		if w := v.Workload(api.Key(changed[0].Namespace, name)); w != nil {
+			return w.Spec().After
+		}
+		return nil
+	})
+	if loop == nil {
+		return nil
+	}
+	detail := "these would wait for each other for ever: " + strings.Join(loop, " after ")
+	return invalid(api.KindWorkload, loop[0], field.Invalid(field.NewPath("spec", "after"), loop[1], detail))
+}
+
+// changeSpec creates a workload or gives it a new spec. The caller adds the link.
+func (d *draft) changeSpec(base Base, template *Template) *Workload {
+	now, spec := d.command.Time, template.Spec
+	w := d.editWorkload(base.key)
+	if w == nil {
+		w = &Workload{Since: d.revision, ReadyAt: now, Run: Run{Checked: now}}
+		d.edited[base.key], d.editedOrder = w, append(d.editedOrder, base.key)
+	} else {
+		d.supersede(w)
+		switch was := w.Spec(); {
+		case (was.Schedule == nil) != (spec.Schedule == nil):
+			w.Since, w.Run = d.revision, Run{Checked: now}
+		case spec.Schedule == nil && w.Template.RunHash != template.RunHash:
+			w.Since = d.revision
+		case !reflect.DeepEqual(was.Schedule, spec.Schedule):
+			w.Run.Checked = max(w.Run.Checked, now) // a new timetable has nothing to catch up on
+		}
+	}
+	w.Base, w.Template, w.ChangedAt, w.Verdict = base, template, now, nil
+	if !spec.Placement.Sticky {
+		w.Sticky = nil
+	}
+	d.recount(w)
+	d.updateNeighbourLabels(w)
+	return w
+}
+
+func (d *draft) recount(w *Workload) {
+	w.Counts = Counts{}
+	for t := range d.byWorkload.of(w.key) {
+		w.count(t, 1)
+	}
+}
+
+// updateNeighbourLabels points running tasks at the new spec if it changed what their neighbours see.
+// Other edits leave tasks untouched, so that scaling costs no revision for each.
+func (d *draft) updateNeighbourLabels(w *Workload) {
+	want := w.Spec().Placement
+	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+		has := t.Template.Spec.Placement
+		if t.Live() && t.Template.RunHash == w.Template.RunHash && t.Template.UID == w.Meta.UID &&
+			(!slices.Equal(has.Labels, want.Labels) || !slices.Equal(has.Excludes, want.Excludes)) {
+			next := *t
+			next.Template = w.Template
+			d.setTask(t, &next)
+		}
+	}
+}
+
+// editWorkload returns the copy of a workload that this command may change, or nil.
+func (d *draft) editWorkload(key string) *Workload {
+	w := d.edited[key]
+	if w == nil {
+		if saved := d.Workload(key); saved != nil {
+			w = saved.copyWith(saved.Base)
+			d.edited[key], d.editedOrder = w, append(d.editedOrder, key)
+		}
+	}
+	return w
+}
+
+// saveWorkloads stores the edited workloads that changed, and acts on their new counts.
+func (d *draft) saveWorkloads() {
+	for i := 0; i < len(d.editedOrder); i++ {
+		key := d.editedOrder[i]
+		w, old := d.edited[key], d.Workload(key)
+		if w == nil {
+			continue
+		}
+		delete(d.edited, key)
+		if old != nil && old.Ready() != w.Ready() {
+			w.ReadyAt = d.command.Time
+		}
+		if w.Deleting() && w.Counts.Live == 0 {
+			w.Base = w.edit()
+			w.Meta.Finalizers = slices.DeleteFunc(slices.Clone(w.Meta.Finalizers), func(f string) bool { return f == metav1.FinalizerDeleteDependents })
+		}
+		var served []string
+		if w.Ready() {
+			served, w.Commits = w.Commits, nil
+		}
+		if old == nil || !w.same(old) {
+			d.save(w)
+		}
+		for _, name := range served {
+			d.noteReady(api.Key(w.Meta.Namespace, name))
+		}
+		d.finishDeletion(w)
+	}
+	d.editedOrder = d.editedOrder[:0]
+}
+
+func (w *Workload) same(old *Workload) bool {
+	return w.Meta == old.Meta && w.Counts == old.Counts && w.Verdict == old.Verdict && w.Run == old.Run &&
+		slices.Equal(w.Commits, old.Commits) && maps.Equal(w.Sticky, old.Sticky)
+}
+
+// removeWorkload takes a workload out of the catalog and stops its tasks. The caller adds the link.
+func (d *draft) removeWorkload(w *Workload) {
+	d.supersede(d.editWorkload(w.key))
+	delete(d.edited, w.key)
+	d.erase(w)
+	d.deleteTasks(w)
+}
+
+func (d *draft) deleteTasks(w *Workload) {
+	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+		if !t.Orphaned || w.Meta.UID != t.Template.UID {
+			d.deleteTask(t, w.Meta.DeletionGracePeriodSeconds)
+		}
+	}
+}
+
+func (d *draft) orphanTasks(w *Workload) {
+	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+		if t.Live() {
+			next := *t
+			next.Orphaned = true
+			d.setTask(t, &next)
+		}
+	}
+}
+
+func (d *draft) unbind(u *Unbind) Result {
+	key := api.Key(u.Namespace, u.Workload)
+	saved := d.Workload(key)
+	if saved == nil {
+		return Result{Err: notFound(api.KindWorkload, u.Workload)}
+	}
+	node, bound := saved.Sticky[u.Index]
+	if !bound {
+		return Result{Err: conflict(api.KindWorkload, u.Workload, fmt.Errorf("index %d is not bound to a node", u.Index))}
+	}
+	for t := range d.byWorkload.of(key) {
+		if t.Index == u.Index && t.Live() && d.Node(t.Node).Liveness != api.Dead {
+			return Result{Err: conflict(api.KindWorkload, u.Workload, fmt.Errorf("index %d still runs on %s; drain that node first", u.Index, node))}
+		}
+	}
+	w := d.editWorkload(key)
+	w.Sticky = maps.Clone(w.Sticky)
+	delete(w.Sticky, u.Index)
+	return Result{Record: w}
+}
