@@ -227,7 +227,7 @@ func (m *matching) take(taker int, limit int64, visited []bool) int64 {
 
 func (room *Room) admitsDevices(u *Usage, r *Request, bound []api.Device) error {
 	if want := room.unmet(u, r); want != nil {
-		return fmt.Errorf("%s: too few of %s are free", Capabilities, deviceKey(want.name, want.attributes))
+		return fmt.Errorf("%s: too few of %s are free", Capabilities, want)
 	}
 	if len(bound)+len(r.devices) == 0 {
 		return nil

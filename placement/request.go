@@ -21,8 +21,10 @@ type Request struct {
 
 	priority  int32
 	batch     bool // its tasks will finish
+	perNode   bool
 	jobSocket bool
 	minTrust  api.Trust
+	trustRank int
 	revocable []api.RevocationSpec
 
 	rules       api.Placement
@@ -87,8 +89,10 @@ func NewRequest(namespace, workload string, spec *api.WorkloadSpec) *Request {
 		amounts:   amounts{resources.CPU.Milli(), resources.Memory.Value(), scaled(resources.Capacity, 1000)},
 		priority:  spec.Priority,
 		batch:     spec.Mode == api.ModeBatch,
+		perNode:   spec.Mode == api.ModePerNode,
 		jobSocket: spec.NeedsJobSocket(),
 		minTrust:  spec.MinTrust(),
+		trustRank: spec.MinTrust().Rank(),
 		rules:     spec.Placement,
 	}
 	if g := resources.GPU; g != nil && g.Units() > 0 {

@@ -136,23 +136,3 @@ func (room *Room) admitsPorts(u *Usage, r *Request, b *api.Binding) error {
 	}
 	return nil
 }
-
-func (p port) String() string {
-	if p.udp {
-		return fmt.Sprintf("%d/%s", p.number, api.UDP)
-	}
-	return fmt.Sprintf("%d/%s", p.number, api.TCP)
-}
-
-// lack says, of a node, that it has too little in one dimension.
-func lack(dimension int, free, need int64) string {
-	free = max(0, free)
-	if dimension == memory {
-		return fmt.Sprintf("has %s free, needs %s", bytesText(free, need), bytesText(need, free))
-	}
-	unit := "CPU"
-	if dimension == capacity {
-		unit = "capacity"
-	}
-	return fmt.Sprintf("has %s %s free, needs %s", decimal(float64(free)/1000), unit, decimal(float64(need)/1000))
-}
