@@ -51,10 +51,9 @@ type hello struct {
 	Unreachable string     `msgpack:"u,omitempty"`
 	Enrolment   *enrolment `msgpack:"e,omitempty"`
 	Stream      uint64     `msgpack:"s,omitempty"`
-	Call        string     `msgpack:"m,omitempty"`
 }
 
-// answer replies to a hello, and ends a call or a log stream.
+// answer replies to a hello, and ends a log stream.
 type answer struct {
 	// Error is empty if all is well. Refusal then names it, if it is one of the refusals.
 	Error       string `msgpack:"e,omitempty"`

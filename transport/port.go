@@ -30,7 +30,7 @@ const (
 	protoGossip  = "berth-gossip"
 	protoFacts   = "berth-facts"
 	protoRaft    = "berth-raft"
-	protoCall    = "berth-call"
+	protoPeer    = "berth-peer"
 	protoEnrol   = "berth-enrol"
 	protoSession = "berth-session"
 	protoLogs    = "berth-logs"

@@ -71,7 +71,7 @@ func (l *streamLayer) Dial(target raft.ServerAddress, timeout time.Duration) (ne
 	results := make(chan result)
 	for _, address := range addresses {
 		go func() {
-			conn, err := l.server.dialServer(ctx, address, id, protoRaft, "")
+			conn, err := l.server.dialServer(ctx, address, id, protoRaft, l.server.config.ClusterID())
 			results <- result{conn, err}
 		}()
 	}

@@ -33,12 +33,11 @@ type Server struct {
 	mu      sync.Mutex
 	current *tls.Certificate
 	issued  time.Time // without a monotonic reading, because expiry goes by the wall clock
-	calls   map[string]callHandler
 }
 
-// NewServer adds calls between servers to the port. HTTP, Raft and ServeNodes add the rest.
+// NewServer adds no protocol to the port: HTTP, Raft, ServePeers and ServeNodes do.
 func NewServer(port *Port, config ServerConfig) *Server {
-	s := &Server{config: config, port: port, roots: x509.NewCertPool(), calls: map[string]callHandler{}}
+	s := &Server{config: config, port: port, roots: x509.NewCertPool()}
 	s.roots.AddCert(config.Secret.ca)
 	hostname, _ := os.Hostname()
 	for _, host := range append([]string{ServerName, "localhost", "127.0.0.1", "::1", hostname}, port.hosts...) {
@@ -47,7 +46,6 @@ func NewServer(port *Port, config ServerConfig) *Server {
 			s.hosts = append(s.hosts, host)
 		}
 	}
-	s.handle(protoCall, s.acceptRole(RoleServer), s.serveCall)
 	return s
 }
 
