@@ -43,8 +43,8 @@ func replay(link *Link, parent Head, parentTerm uint64, specs map[string][]byte)
 	switch {
 	case link.Parent != parent || link.Head.Version != parent.Version+1:
 		return errors.New("it does not follow its predecessor")
-	case link.Head.Sequence <= parent.Sequence:
-		return errors.New("it was not appended after its predecessor")
+	case link.Head.Sequence < parent.Sequence: // one entry can end two deletions
+		return errors.New("it was appended before its predecessor")
 	case link.Origin.Leader.Term < parentTerm:
 		return errors.New("its leader's term is older than its predecessor's")
 	}

@@ -44,7 +44,7 @@ func TestAuditNamesTheFirstWrongLink(t *testing.T) {
 		"a forgotten end": {func(l []*Link, _ *Catalog) []*Link { return l[:2] }, "live catalog"},
 		"another spec":    {func(l []*Link, _ *Catalog) []*Link { l[1].Changes[0].Spec = []byte("3"); return l }, "link 2: its changes"},
 		"another action":  {func(l []*Link, _ *Catalog) []*Link { l[1].Changes[0].Action = api.ActionCreate; return l }, "link 2: it cannot"},
-		"out of order":    {func(l []*Link, _ *Catalog) []*Link { l[2].Head.Sequence = 20; return l }, "link 3: it was not appended"},
+		"out of order":    {func(l []*Link, _ *Catalog) []*Link { l[2].Head.Sequence = 19; return l }, "link 3: it was appended before"},
 		"a deposed term":  {func(l []*Link, _ *Catalog) []*Link { l[2].Origin.Leader.Term = 1; return l }, "link 3: its leader"},
 		"an unlinked one": {func(l []*Link, c *Catalog) []*Link { c.Specs["z"] = []byte("1"); return l }, "live catalog"},
 	} {

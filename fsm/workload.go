@@ -88,7 +88,9 @@ type Counts struct {
 // Verdict is what only the leader knows of a workload.
 type Verdict struct {
 	// Nodes is how many nodes a PerNode workload should run on.
-	Nodes         int32  `msgpack:"nodes"`
+	Nodes int32 `msgpack:"nodes"`
+	// Excused counts its tasks that a rollout cannot reach, on dead or cordoned nodes.
+	Excused       int32  `msgpack:"excused"`
 	WaitingReason string `msgpack:"waitingReason"`
 	Waiting       string `msgpack:"waiting"`
 	Failure       string `msgpack:"failure"`
@@ -159,6 +161,8 @@ func (w *Workload) Ready() bool {
 		return c.Succeeded >= desired && (spec.Schedule == nil || w.Run.Due != 0)
 	case spec.Mode == api.ModePerNode && w.Verdict == nil:
 		return false
+	case spec.Mode == api.ModePerNode:
+		c.Live -= w.Verdict.Excused
 	}
 	return c.UpdatedReady+c.Succeeded >= desired && c.Live == c.UpdatedReady
 }
