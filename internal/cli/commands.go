@@ -20,6 +20,7 @@ func (a *app) sections() []section {
 
 		{"Other", []*cobra.Command{
 			a.versionCommand(),
+			a.keeperCommand(),
 		}},
 	}
 }

@@ -1,0 +1,247 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/keeper/tasklog"
+)
+
+// checkEvery is how often the keeper checks that its data directory still exists.
+const checkEvery = 2 * time.Second
+
+// keeper is all the state of the process. Only the goroutine in run touches it; others send it work.
+type keeper struct {
+	home    *home
+	layout  Layout
+	log     hclog.Logger
+	journal *journal
+	output  *tasklog.Store
+	family  family
+	cgroups *cgroups // nil where the host offers none
+
+	work      chan func()
+	processes map[Key]*process // from the start until the Exit is recorded
+	leaders   map[int]*process // by pid, until reaped
+	dying     []*process       // reaped, with descendants that may be alive
+	resweep   *time.Timer
+	agent     *attachment
+	ending    bool
+}
+
+// Main runs the keeper of a data directory until it is shut down, gets SIGTERM, or the directory is deleted.
+// It closes standard error once it accepts connections.
+func Main(dataDir string) error {
+	// The kernel sends a parent-death signal when the thread that forked exits, so one thread does all the forking.
+	runtime.LockOSThread()
+	// Catching, unlike ignoring, is not inherited: tasks start with the default action for each of these.
+	terminate := make(chan os.Signal, 1)
+	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	syscall.Umask(0o022)
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // keeps descriptors leaked to us from tasks, since Linux 5.11
+	_ = os.WriteFile("/proc/self/comm", []byte("berth"), 0)          // or ps shows "exe"
+
+	k, err := open(dataDir)
+	if err != nil {
+		return fmt.Errorf("keeper of %s: %w", dataDir, err)
+	}
+	listener, err := k.home.listen()
+	if err != nil {
+		return err
+	}
+	if err := k.home.takeStderr(); err != nil {
+		return err
+	}
+	go k.accept(listener)
+	k.run(terminate)
+	return k.close()
+}
+
+// open takes over a data directory, and ends whatever an earlier keeper left running.
+func open(dataDir string) (*keeper, error) {
+	dataDir, err := filepath.Abs(dataDir)
+	if err != nil {
+		return nil, err
+	}
+	k := &keeper{
+		log:       hclog.New(&hclog.LoggerOptions{Name: "keeper"}),
+		work:      make(chan func(), 256),
+		processes: map[Key]*process{},
+		leaders:   map[int]*process{},
+		resweep:   time.NewTimer(0),
+	}
+	if k.home, err = claimHome(dataDir); err != nil {
+		return nil, err
+	}
+	if k.family, err = newFamily(k.home.id); err != nil {
+		return nil, err
+	}
+	k.cgroups = openCgroups(k.home.name())
+	k.endStrays()
+	if k.layout, err = makeLayout(dataDir, k.home.name()); err != nil {
+		return nil, err
+	}
+	if err := k.home.hold(k.layout.Run); err != nil {
+		return nil, err
+	}
+	if k.output, err = tasklog.Open(k.layout.Logs, tasklog.DefaultLimits); err != nil {
+		return nil, err
+	}
+	k.journal, err = openJournal(filepath.Join(k.home.dir.Name(), "journal"), k.log)
+	return k, err
+}
+
+func (k *keeper) run(terminate <-chan os.Signal) {
+	exited := make(chan os.Signal, 1)
+	signal.Notify(exited, syscall.SIGCHLD)
+	check := time.Tick(checkEvery)
+	for !k.ending || len(k.processes) > 0 {
+		select {
+		case do := <-k.work:
+			do()
+		case <-exited:
+			k.sweep()
+		case <-k.resweep.C:
+			k.sweep()
+		case <-terminate:
+			k.shutDown()
+		case <-check:
+			if k.home.deleted() {
+				k.shutDown()
+			}
+		}
+	}
+}
+
+// shutDown stops every process, each with its own signal and grace.
+func (k *keeper) shutDown() {
+	k.ending = true
+	for _, p := range k.processes {
+		p.interrupted = p.interrupted || p.overdue == nil
+		k.stop(p, p.grace)
+	}
+}
+
+func (k *keeper) close() error {
+	k.endStrays()
+	k.cgroups.remove()
+	return errors.Join(k.journal.close(), k.layout.clear())
+}
+
+func (k *keeper) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors, until a task ends
+			continue
+		}
+		go k.serve(newWire(conn))
+	}
+}
+
+// attachment is an agent's connection. Its queue is bounded by what the agent asked for: two records for each start.
+type attachment struct {
+	*wire
+	tethered bool
+}
+
+func (k *keeper) serve(w *wire) {
+	defer w.close()
+	var greeting hello
+	if w.decoder.Decode(&greeting) != nil {
+		return
+	}
+	switch {
+	case greeting.Shutdown:
+		k.work <- k.shutDown
+		return
+	case greeting.Version != protocolVersion:
+		w.send(Welcome{Version: protocolVersion})
+		_ = w.decoder.Skip() // until the agent has read it and hangs up
+		return
+	}
+	agent := &attachment{w, greeting.Tethered}
+	k.work <- func() { k.attach(agent) }
+	for {
+		var request Request
+		if w.decoder.Decode(&request) != nil {
+			break
+		}
+		k.work <- func() { k.handle(agent, request) }
+	}
+	k.work <- func() { k.detach(agent) }
+}
+
+// attach makes this the agent that the keeper obeys, in place of any earlier one.
+func (k *keeper) attach(agent *attachment) {
+	if k.agent != nil {
+		k.detach(k.agent)
+	}
+	if k.ending {
+		agent.close()
+		return
+	}
+	k.agent = agent
+	agent.send(Welcome{
+		Version: protocolVersion, PID: os.Getpid(), Layout: k.layout,
+		Unenforced: k.cgroups.unenforced(), Records: k.journal.all(),
+	})
+}
+
+func (k *keeper) detach(agent *attachment) {
+	if k.agent != agent {
+		return
+	}
+	k.agent = nil
+	agent.close()
+	for key, p := range k.processes {
+		if key.Probe != 0 {
+			k.stop(p, 0)
+		}
+	}
+	if agent.tethered {
+		k.shutDown()
+	}
+}
+
+func (k *keeper) handle(from *attachment, request Request) {
+	if from != k.agent {
+		return
+	}
+	key := request.Key
+	if request.Note != nil {
+		k.journal.note(key.Task, request.Note)
+	}
+	if request.Start != nil && k.processes[key] == nil && !k.ending {
+		k.start(key, request.Start)
+	}
+	p := k.processes[key]
+	if request.Stop != nil && p != nil {
+		k.stop(p, *request.Stop)
+	}
+	if request.Forget && p == nil {
+		k.journal.forget(key.Task)
+	}
+}
+
+// announce stores a record, and tells the agent if there is one.
+func (k *keeper) announce(record Record) {
+	if record.Key.Probe == 0 {
+		k.journal.put(record)
+	}
+	if k.agent != nil {
+		k.agent.send(record)
+	}
+}
