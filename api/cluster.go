@@ -51,6 +51,9 @@ type LogOptions struct {
 	TailLines int64 `json:"tailLines,omitempty" msgpack:"t"`
 }
 
+// LogErrorTrailer is the HTTP trailer that says, query-escaped, why a task's output was cut short.
+const LogErrorTrailer = "Berth-Error"
+
 // Endpoint is the address of one port of one ready task.
 type Endpoint struct {
 	Task  string `json:"task" msgpack:"t"`

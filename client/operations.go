@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -107,5 +108,23 @@ func (c *Client) Logs(ctx context.Context, namespace, task string, options api.L
 		query.Set("tailLines", strconv.FormatInt(options.TailLines, 10))
 	}
 	answer, err := c.send(ctx, &request{method: http.MethodGet, path: path + "/log", query: query, accept: "*/*", stream: true})
-	return answer.stream, err
+	if err != nil {
+		return nil, err
+	}
+	return logReader{answer.stream.Body, answer.stream}, nil
+}
+
+type logReader struct {
+	io.ReadCloser
+	response *http.Response
+}
+
+func (r logReader) Read(p []byte) (int, error) {
+	n, err := r.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		if cause, _ := url.QueryUnescape(r.response.Trailer.Get(api.LogErrorTrailer)); cause != "" {
+			return n, errors.New(cause)
+		}
+	}
+	return n, err
 }

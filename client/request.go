@@ -61,7 +61,7 @@ func (r *request) writes() bool { return r.method != http.MethodGet && !r.query.
 // reply has a successful response's body: read, or for a stream, open.
 type reply struct {
 	data   []byte
-	stream io.ReadCloser
+	stream *http.Response
 }
 
 // call sends a request, and decodes the answer into out unless that is nil.
@@ -147,7 +147,7 @@ func (r *request) attempt(ctx context.Context, transport *http.Transport) (answe
 		return reply{}, gotConn.Load(), err
 	}
 	if r.stream && response.StatusCode == http.StatusOK {
-		return reply{stream: response.Body}, true, nil
+		return reply{stream: response}, true, nil
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {

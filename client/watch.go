@@ -155,7 +155,7 @@ func (w *watcher[O]) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer answer.stream.Close()
+	defer answer.stream.Body.Close()
 	w.connected = true
 
 	via := w.client.link.Load()
@@ -163,7 +163,7 @@ func (w *watcher[O]) follow(ctx context.Context) error {
 		w.client.moveOn(via)
 		cancel()
 	})
-	for lines := json.NewDecoder(answer.stream); ; silence.Reset(maxSilence) {
+	for lines := json.NewDecoder(answer.stream.Body); ; silence.Reset(maxSilence) {
 		var line metav1.WatchEvent
 		err := lines.Decode(&line)
 		silence.Stop()

@@ -1,0 +1,135 @@
+package apiserver
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"berth.dev/berth/api"
+)
+
+const maxPatchOperations = 10_000
+
+func init() {
+	// The library's only setting for it. Without one, each "copy" can double the object.
+	jsonpatch.AccumulatedCopySizeLimit = MaxBody
+}
+
+// patch is a request's body, in JSON.
+type patch struct {
+	kind  types.PatchType
+	data  []byte
+	force bool
+}
+
+// namesVersion reports whether the patch may have a resourceVersion as its precondition.
+func (p patch) namesVersion() bool { return bytes.Contains(p.data, []byte("resourceVersion")) }
+
+// applies reports whether the call is a server-side apply.
+func (c *call) applies() bool {
+	return c.verb == verbPatch && c.mediaType() == string(types.ApplyYAMLPatchType)
+}
+
+func (c *call) readPatch() (p patch, err error) {
+	switch p.kind = types.PatchType(c.mediaType()); p.kind {
+	case types.JSONPatchType, types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType:
+	default:
+		return p, unsupportedMediaType(strings.Join([]string{
+			string(types.JSONPatchType), string(types.MergePatchType), string(types.StrategicMergePatchType),
+		}, ", ") + " or " + string(types.ApplyYAMLPatchType))
+	}
+	var options metav1.PatchOptions
+	if err := c.decodeOptions(&options); err != nil {
+		return p, err
+	}
+	if err := invalidOptions("PatchOptions", metavalidation.ValidatePatchOptions(&options, p.kind)); err != nil {
+		return p, err
+	}
+	c.dryRun, p.force = len(options.DryRun) > 0, options.Force != nil && *options.Force
+
+	if p.data, err = c.readBody(); err != nil {
+		return p, err
+	}
+	if c.applies() {
+		if p.data, err = c.yamlToJSON(p.data); err != nil {
+			return p, err
+		}
+	}
+	if p.kind != types.JSONPatchType && jsontext.Value(p.data).Kind() != '{' {
+		return p, c.malformed(errors.New("the patch must be an object"))
+	}
+	var generic any
+	return p, c.decodeJSON(p.data, &generic) // for its limits and its duplicate fields
+}
+
+func (c *call) patch() error {
+	p, err := c.readPatch()
+	if err != nil {
+		return err
+	}
+	return c.update(c.writeResult, func(live api.Object) (wanted change, err error) {
+		wanted = change{exact: p.namesVersion(), applied: c.applies()}
+		if wanted.applied {
+			wanted.object, err = c.serverSideApply(live, p)
+		} else {
+			wanted.object = c.resource.New()
+			err = c.applyPatch(p, live, wanted.object, c.resource.GroupVersionKind())
+		}
+		return wanted, err
+	})
+}
+
+// applyPatch decodes the patched original into a new value of its type. A server-side apply is merged, with no owners.
+func (c *call) applyPatch(p patch, original, into typed, kind schema.GroupVersionKind) error {
+	data, err := json.Marshal(original, encoding)
+	if err != nil {
+		return err
+	}
+	switch p.kind {
+	case types.JSONPatchType:
+		if data, err = c.applyJSONPatch(data, p.data); err != nil {
+			return err
+		}
+	case types.StrategicMergePatchType:
+		data, err = strategicpatch.StrategicMergePatch(data, p.data, into)
+	default:
+		data, err = jsonpatch.MergePatch(data, p.data)
+	}
+	switch {
+	case err != nil:
+		return c.malformed(err)
+	case len(data) > MaxBody:
+		return errTooLarge
+	}
+	if err := c.decodeJSON(data, into); err != nil {
+		return err
+	}
+	return setKind(into, kind)
+}
+
+func (c *call) applyJSONPatch(original, patch []byte) ([]byte, error) {
+	operations, err := jsonpatch.DecodePatch(patch)
+	switch {
+	case err != nil:
+		return nil, c.malformed(err)
+	case len(operations) > maxPatchOperations:
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d operations", maxPatchOperations))
+	}
+	patched, err := operations.Apply(original)
+	if err != nil {
+		return nil, refusal(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, c.explain(err))
+	}
+	return patched, nil
+}
