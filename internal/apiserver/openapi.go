@@ -100,17 +100,17 @@ func describeOperation(paths map[string]document, t target) {
 		kindKey:               kindExtension(kind),
 		"x-kubernetes-action": operation.action,
 		"parameters":          parameters,
-		"responses":           document{"default": document{"description": "The result, or a Status.", "content": content(resultOf(t.verb, object), jsonType)}},
+		"responses":           document{"default": document{"description": "The result, or a Status.", "content": mediaTypes(resultOf(t.verb, object), jsonType)}},
 	}
 	switch t.verb {
 	case verbCreate, verbUpdate:
-		described["requestBody"] = document{"required": true, "content": content(object, jsonType, runtime.ContentTypeYAML)}
+		described["requestBody"] = document{"required": true, "content": mediaTypes(object, jsonType, runtime.ContentTypeYAML)}
 	case verbPatch:
 		patchTypes := []string{string(types.JSONPatchType), string(types.MergePatchType), string(types.ApplyYAMLPatchType)}
 		if t.resource.Group == "" {
 			patchTypes = append(patchTypes, string(types.StrategicMergePatchType))
 		}
-		described["requestBody"] = document{"required": true, "content": content(&spec.Schema{}, patchTypes...)}
+		described["requestBody"] = document{"required": true, "content": mediaTypes(&spec.Schema{}, patchTypes...)}
 	}
 	if paths[path] == nil {
 		paths[path] = document{}
@@ -127,9 +127,9 @@ func resultOf(verb string, object *spec.Schema) *spec.Schema {
 		SetProperty("items", *spec.ArrayProperty(object))
 }
 
-func content(schema *spec.Schema, mediaTypes ...string) document {
+func mediaTypes(schema *spec.Schema, names ...string) document {
 	byType := document{}
-	for _, mediaType := range mediaTypes {
+	for _, mediaType := range names {
 		byType[mediaType] = document{"schema": schema}
 	}
 	return byType

@@ -79,7 +79,7 @@ func (c *call) patch() error {
 	if err != nil {
 		return err
 	}
-	return c.update(c.writeResult, func(live api.Object) (wanted change, err error) {
+	return c.update(func(live api.Object) (wanted change, err error) {
 		wanted = change{exact: p.namesVersion(), applied: c.applies()}
 		if wanted.applied {
 			wanted.object, err = c.serverSideApply(live, p)

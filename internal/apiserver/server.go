@@ -5,6 +5,7 @@ package apiserver
 import (
 	"context"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"strings"
@@ -18,8 +19,12 @@ import (
 	"berth.dev/berth/internal/events"
 )
 
-// requestTimeout bounds each wait for the quorum.
-const requestTimeout = 30 * time.Second
+const (
+	// requestTimeout bounds each wait for the quorum.
+	requestTimeout = 30 * time.Second
+	// holdPatience is how long a write of a workload waits for a Commit to let go of the catalog.
+	holdPatience = time.Second
+)
 
 // Cluster is the replicated state, as one server has it.
 type Cluster interface {
@@ -29,6 +34,7 @@ type Cluster interface {
 	// Propose stamps the command's Time and Leader. Its error is fsm.ErrNotLeader or fsm.ErrOutcomeUnknown.
 	Propose(ctx context.Context, command *fsm.Command) (fsm.Result, error)
 	// Leader is nil unless this server leads, and has applied the log of earlier terms.
+	// Its results are equal within a term.
 	Leader() Leader
 	// Status answers without a quorum too.
 	Status(ctx context.Context) api.ClusterStatus
@@ -189,9 +195,33 @@ func (c *call) propose(command *fsm.Command) (fsm.Result, error) {
 	}
 	ctx, cancel := context.WithTimeout(c.r.Context(), requestTimeout)
 	defer cancel()
-	result, err := c.cluster.Propose(ctx, command)
-	if err != nil {
-		return result, err
+	patience := time.Now().Add(holdPatience)
+	for first := true; ; first = false {
+		result, err := c.cluster.Propose(ctx, command)
+		if err != nil {
+			return result, err
+		}
+		if c.resource.Kind != api.KindWorkload || !apierrors.IsConflict(result.Err) {
+			return result, result.Err
+		}
+		// The first conflict may come from a hold that has ended since.
+		if held := c.awaitCatalog(patience); !held && !first || time.Now().After(patience) {
+			return result, result.Err
+		}
 	}
-	return result, result.Err
+}
+
+// awaitCatalog waits while a Commit holds the namespace's catalog, and reports whether one did.
+func (c *call) awaitCatalog(until time.Time) (held bool) {
+	for timeout := time.After(time.Until(until)); ; held = true {
+		batch, err := c.cluster.State().Changes(math.MaxUint64)
+		if err != nil || batch.View.NextCommit(c.namespace) == nil {
+			return held
+		}
+		select {
+		case <-batch.Next:
+		case <-timeout:
+			return true
+		}
+	}
 }

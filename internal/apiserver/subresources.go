@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/fsm"
 )
 
 func scaleOf(obj api.Object) *autoscalingv1.Scale {
@@ -30,16 +29,12 @@ func scaled(live api.Object, scale *autoscalingv1.Scale) *api.Workload {
 	return &w
 }
 
-func (c *call) writeScale(result fsm.Result, _ fsm.Record) error {
-	return writeJSON(c.w, http.StatusOK, scaleOf(result.Record.Object()))
-}
-
 func (c *call) getScale() error {
 	record, err := c.existing()
 	if err != nil {
 		return err
 	}
-	return c.writeScale(fsm.Result{Record: record}, nil)
+	return writeJSON(c.w, http.StatusOK, scaleOf(record.Object()))
 }
 
 func (c *call) replaceScale() error {
@@ -50,7 +45,7 @@ func (c *call) replaceScale() error {
 	if err := c.decodeBody(scale, scaleKind); err != nil {
 		return err
 	}
-	return c.update(c.writeScale, func(live api.Object) (change, error) {
+	return c.update(func(live api.Object) (change, error) {
 		return change{object: scaled(live, scale), exact: scale.ResourceVersion != ""}, nil
 	})
 }
@@ -60,7 +55,7 @@ func (c *call) patchScale() error {
 	if err != nil {
 		return err
 	}
-	return c.update(c.writeScale, func(live api.Object) (change, error) {
+	return c.update(func(live api.Object) (change, error) {
 		scale := new(autoscalingv1.Scale)
 		if err := c.applyPatch(p, scaleOf(live), scale, scaleKind); err != nil {
 			return change{}, err

@@ -70,7 +70,7 @@ func (c *call) replace() error {
 	if err != nil {
 		return err
 	}
-	return c.update(c.writeResult, func(api.Object) (change, error) {
+	return c.update(func(api.Object) (change, error) {
 		return change{object: obj, exact: obj.GetResourceVersion() != ""}, c.requireVersion(obj)
 	})
 }
@@ -94,7 +94,7 @@ type change struct {
 
 // update writes what edit makes of the stored object, and starts again if another write gets in between.
 // Only a server-side apply is given nil for an object that does not exist.
-func (c *call) update(respond func(result fsm.Result, old fsm.Record) error, edit func(live api.Object) (change, error)) error {
+func (c *call) update(edit func(live api.Object) (change, error)) error {
 	unlock := sync.OnceFunc(c.editing.lock(c.namespace, c.name))
 	defer unlock()
 	for attempt := 1; ; attempt++ {
@@ -115,7 +115,7 @@ func (c *call) update(respond func(result fsm.Result, old fsm.Record) error, edi
 		result, err := c.write(wanted, old)
 		if err == nil {
 			unlock()
-			return respond(result, old)
+			return c.writeResult(result, old)
 		}
 		if attempt == maxAttempts || !c.raced(err, old) {
 			return err
@@ -234,7 +234,10 @@ func (c *call) writeResult(result fsm.Result, old fsm.Record) error {
 			obj.SetResourceVersion(old.Object().GetResourceVersion())
 		}
 	}
-	if result.Created {
+	switch {
+	case c.sub == "scale":
+		return writeJSON(c.w, http.StatusOK, scaleOf(obj))
+	case result.Created:
 		return writeJSON(c.w, http.StatusCreated, c.single(obj))
 	}
 	return writeJSON(c.w, http.StatusOK, c.single(obj))
