@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -232,5 +233,12 @@ func (c *checker) schedule(spec *WorkloadSpec, path *field.Path) {
 		c.required(path.Child("cron"), `write five fields, such as "30 2 * * *"`)
 		return
 	}
-	c.size(path.Child("cron"), len(schedule.Cron), MaxTextBytes)
+	if !c.size(path.Child("cron"), len(schedule.Cron), MaxTextBytes) || !c.size(path.Child("timeZone"), len(schedule.TimeZone), MaxNameBytes) {
+		return
+	}
+	if _, err := schedule.Parse(); errors.Is(err, ErrTimeZone) {
+		c.invalid(path.Child("timeZone"), schedule.TimeZone, "%v", err)
+	} else if err != nil {
+		c.invalid(path.Child("cron"), schedule.Cron, "%v", err)
+	}
 }

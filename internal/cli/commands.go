@@ -12,11 +12,34 @@ func (a *app) sections() []section {
 	return []section{
 		{"Start a cluster", []*cobra.Command{}},
 
-		{"Run work", []*cobra.Command{}},
+		{"Run work", []*cobra.Command{
+			a.commitCommand(),
+			a.applyCommand(),
+			a.runCommand(),
+			a.scaleCommand(),
+			a.restartCommand(),
+			a.releaseCommand(),
+			a.deleteCommand(),
+			a.secretCommand(),
+		}},
 
-		{"Look at it", []*cobra.Command{}},
+		{"Look at it", []*cobra.Command{
+			a.statusCommand(),
+			a.getCommand(),
+			a.describeCommand(),
+			a.logsCommand(),
+			a.endpointsCommand(),
+			a.historyCommand(),
+		}},
 
-		{"Manage nodes and trust", []*cobra.Command{}},
+		{"Manage nodes and trust", []*cobra.Command{
+			a.drainCommand(),
+			a.cordonCommand(),
+			a.uncordonCommand(),
+			a.trustCommand(),
+			a.revokeCommand(),
+			a.tokenCommand(),
+		}},
 
 		{"Other", []*cobra.Command{
 			a.versionCommand(),

@@ -54,13 +54,41 @@ func (a *app) printData(value any) error {
 	return encoder.Encode(value)
 }
 
+// printStreamed writes one of a series of values: a line of JSON, or a YAML document.
+func (a *app) printStreamed(value any) error {
+	if a.output == formatYAML {
+		a.printf("---")
+		return a.printData(value)
+	}
+	return json.NewEncoder(a.stdout).Encode(value)
+}
+
+// items is the shape of every list that a command prints.
+type items[T any] struct {
+	Items []T `json:"items"`
+}
+
+func itemsOf[T any](all []T) items[T] { return items[T]{append([]T{}, all...)} }
+
+// count writes "1 task" or "2 tasks".
+func count[N int | int32](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
 // printf writes a line to standard output, with control characters other than newlines escaped.
 func (a *app) printf(format string, args ...any) {
+	a.printing.Lock()
+	defer a.printing.Unlock()
 	fmt.Fprintln(a.stdout, escapeLines(fmt.Sprintf(format, args...)))
 }
 
 // progressf is printf for standard error.
 func (a *app) progressf(format string, args ...any) {
+	a.printing.Lock()
+	defer a.printing.Unlock()
 	fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...)))
 }
 
@@ -85,10 +113,12 @@ func escapeLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
+const columnGap = 3
+
 // table aligns rows of escaped cells. Nothing is written until Flush.
 type table struct{ *tabwriter.Writer }
 
-func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)} }
+func newTable(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, columnGap, ' ', 0)} }
 
 func (t table) row(cells ...any) {
 	texts := make([]string, len(cells))

@@ -12,11 +12,13 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/client"
 )
 
 // The exit codes.
@@ -35,6 +37,10 @@ type app struct {
 	kubeconfig    string
 	namespaceFlag string
 	output        format
+
+	contextNamespace string     // the kubeconfig's, once connect has read it
+	outcomes         []outcome  // for -o json and yaml
+	printing         sync.Mutex // held for each write by a command that has several goroutines
 }
 
 // exitError ends the program with a code other than exitFailed. With a nil err, nothing is printed.
@@ -65,11 +71,13 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	code := exitFailed
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		code, err = exit.code, exit.err
+	} else if client.IsOutcomeUnknown(err) {
+		code, err = exitUnknown, fmt.Errorf("%w\nThe change may have been made. Look with `berth get`, or run the command again", err)
 	} else if !started {
 		code = exitUsage
 	}
 	if err != nil {
-		a.progressf("berth: %s", strings.TrimSpace(err.Error()))
+		a.progressf("berth: %s", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  "))
 		if code == exitUsage {
 			a.progressf("Usage: %s\nSee '%s --help'.", cmd.UseLine(), cmd.CommandPath())
 		}
@@ -108,7 +116,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "the cluster's addresses and your credential (default $BERTH_CONFIG, then ~/.berth/config)")
-	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", `the namespace (default "default")`)
+	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", `the namespace (default: the kubeconfig's, or "default")`)
 	flags.VarP(&a.output, "output", "o", "json or yaml; for get, also wide or name")
 	for _, s := range a.sections() {
 		root.AddGroup(&cobra.Group{ID: s.title, Title: s.title + ":"})
@@ -123,7 +131,9 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 // namespace is the one that the command acts in.
-func (a *app) namespace() string { return cmp.Or(a.namespaceFlag, api.DefaultNamespace) }
+func (a *app) namespace() string {
+	return cmp.Or(a.namespaceFlag, a.contextNamespace, api.DefaultNamespace)
+}
 
 // kubeconfigPath is where client commands find the cluster.
 func (a *app) kubeconfigPath() (string, error) {

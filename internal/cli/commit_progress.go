@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/client"
+)
+
+const (
+	// crashLimit is how often a new task of a service may crash before the wait for its release ends.
+	crashLimit = 3
+	// countsEvery spaces the lines that only count ready tasks.
+	countsEvery = 500 * time.Millisecond
+)
+
+// releaseFailure says that a committed change will not become active by itself.
+type releaseFailure struct{ workload, cause string }
+
+func (f *releaseFailure) Error() string { return f.workload + ": " + f.cause }
+
+// release follows the workloads that a commit changes, and their failing tasks.
+type release struct {
+	app   *app
+	abort context.CancelCauseFunc
+
+	mu        sync.Mutex
+	phase     api.CommitPhase
+	rollouts  map[string]*rollout // by workload
+	counts    string              // the last line of them
+	countedAt time.Time
+}
+
+// rollout is what is known of one workload. Its two watches arrive in any order.
+type rollout struct {
+	workload  *api.Workload
+	waiting   string
+	failing   *api.Task         // the latest failure, of the newest generation that has one
+	crashes   map[int32]crashes // by index, in that generation
+	explained bool              // a failure has been printed with its output
+}
+
+// crashes counts one index's failures over its tasks: a gang retries with new ones.
+type crashes struct {
+	task           string
+	before, latest uint32
+}
+
+// awaitCommit returns a *releaseFailure as soon as it is plain that waiting will not help.
+func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Commit) (*api.Commit, error) {
+	watching, abort := context.WithCancelCause(ctx)
+	r := &release{app: a, abort: abort, rollouts: map[string]*rollout{}}
+	var failures sync.WaitGroup
+	failures.Go(func() {
+		ended := client.ListOptions{FieldSelector: "status.phase!=pending,status.phase!=running"}
+		// If this watch fails, the workloads' conditions still tell.
+		for event, err := range c.Watch[api.Task](watching, commit.Namespace, ended) {
+			if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
+				r.taskEnded(event.Object)
+			}
+		}
+	})
+	latest, err := c.AwaitCommit(watching, commit, r.progressed)
+	abort(nil)
+	failures.Wait()
+	failure, failed := context.Cause(watching).(*releaseFailure) //nolint:errorlint // it is never wrapped
+	if err == nil || !failed {
+		return latest, err
+	}
+	if rollout := r.rollouts[failure.workload]; !rollout.explained {
+		tasks, err := c.List[api.Task](ctx, commit.Namespace, client.OfWorkload(failure.workload))
+		for i := 0; err == nil && i < len(tasks.Items); i++ {
+			r.taskEnded(&tasks.Items[i])
+		}
+	}
+	return latest, failure
+}
+
+func (r *release) rolloutOf(workload string) *rollout {
+	if r.rollouts[workload] == nil {
+		r.rollouts[workload] = &rollout{}
+	}
+	return r.rollouts[workload]
+}
+
+func (r *release) progressed(progress client.CommitProgress) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if status := progress.Commit.Status; status.Phase != r.phase && !status.Phase.Finished() {
+		if r.phase == "" {
+			r.app.progressf("commit/%s %s: %s", progress.Commit.Name, status.Phase, r.app.listChanges(status.Changes))
+		} else {
+			r.app.progressf("commit/%s %s", progress.Commit.Name, status.Phase)
+		}
+		r.phase = status.Phase
+	}
+	var ready, updated, desired int32
+	for name, workload := range progress.Workloads {
+		if rollout := r.rolloutOf(name); rollout.workload != workload {
+			rollout.workload = workload
+			r.review(rollout)
+		}
+		if status := &workload.Status; workload.Spec.Mode != api.ModeBatch {
+			ready, updated, desired = ready+status.Ready, updated+status.Updated, desired+status.Desired
+		}
+	}
+	counts := fmt.Sprintf("%s wanted: %d up to date, %d ready", count(desired, "task"), updated, ready)
+	if desired > 0 && counts != r.counts && time.Since(r.countedAt) >= countsEvery && !progress.Commit.Status.Phase.Finished() {
+		r.counts, r.countedAt = counts, time.Now()
+		r.app.progressf("%s", counts)
+	}
+	return nil
+}
+
+func (r *release) taskEnded(task *api.Task) {
+	if task.Spec.Stop != "" || task.Status.Phase == api.PhasePending || task.Status.Phase == api.PhaseRunning {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	rollout := r.rolloutOf(task.Spec.Workload)
+	switch generation := task.Spec.WorkloadGeneration; {
+	case task.Status.Phase == api.PhaseSucceeded && task.Status.FinishedAt != nil:
+		return
+	case rollout.failing == nil || generation > rollout.failing.Spec.WorkloadGeneration:
+		rollout.crashes = map[int32]crashes{}
+	case generation < rollout.failing.Spec.WorkloadGeneration:
+		return
+	}
+	tally := rollout.crashes[task.Spec.Index]
+	if tally.task != task.Name {
+		tally = crashes{task: task.Name, before: tally.before + tally.latest}
+	}
+	tally.latest = max(1, task.Status.Attempt)
+	rollout.failing, rollout.crashes[task.Spec.Index] = task, tally
+	r.review(rollout)
+}
+
+// review prints what is new about a workload, and ends the wait if its release has failed.
+func (r *release) review(rollout *rollout) {
+	workload := rollout.workload
+	if workload == nil || workload.Status.ObservedGeneration != workload.Generation {
+		return
+	}
+	if waiting := conditionMessage(workload.Status.Conditions, api.ConditionWaiting); waiting != rollout.waiting {
+		if rollout.waiting = waiting; waiting != "" {
+			r.app.progressf("%s: waiting: %s", workload.Name, waiting)
+		}
+	}
+	if task := rollout.failing; task != nil && task.Spec.WorkloadGeneration == workload.Generation {
+		if !rollout.explained {
+			rollout.explained = true
+			r.app.progressf("%s: %s%s", workload.Name, describeEnd(task), quoteOutput(task))
+		}
+		tally := rollout.crashes[task.Spec.Index]
+		if n := tally.before + tally.latest; n >= crashLimit && workload.Spec.Mode != api.ModeBatch {
+			r.abort(&releaseFailure{workload.Name, fmt.Sprintf("a new task has crashed %d times: %s\nSee `berth logs %s%s`",
+				n, describeEnd(task), task.Name, inNamespace(task.Namespace))})
+		}
+	}
+	if meta.IsStatusConditionTrue(workload.Status.Conditions, api.ConditionFailed) {
+		r.abort(&releaseFailure{workload.Name, conditionMessage(workload.Status.Conditions, api.ConditionFailed)})
+	}
+}
+
+// conditionMessage is empty unless the condition holds.
+func conditionMessage(conditions []metav1.Condition, kind string) string {
+	if condition := meta.FindStatusCondition(conditions, kind); condition != nil && condition.Status == metav1.ConditionTrue {
+		return condition.Message
+	}
+	return ""
+}
+
+// describeEnd says in one line how a task's latest attempt ended, or why its node refused it.
+func describeEnd(task *api.Task) string {
+	status := task.Status
+	where := fmt.Sprintf("task %s on %s", task.Name, task.Spec.Node)
+	if refusal := refusalOf(task); refusal != nil {
+		return fmt.Sprintf("%s was refused (%s): %s", where, refusal.Reason, escape(refusal.Message))
+	}
+	cause := escape(status.Error)
+	if cause == "" && status.ExitCode != nil {
+		cause = fmt.Sprint("exit code ", *status.ExitCode)
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%s, attempt %d, %s: %s", where, status.Attempt, status.Phase, cause), ": ")
+}
+
+func refusalOf(task *api.Task) *metav1.Condition {
+	if meta.IsStatusConditionFalse(task.Status.Conditions, api.ConditionReconciled) {
+		return meta.FindStatusCondition(task.Status.Conditions, api.ConditionReconciled)
+	}
+	return nil
+}
+
+// quoteOutput is a failed attempt's last lines, each on a new line and marked as the task's own.
+func quoteOutput(task *api.Task) string {
+	var quoted strings.Builder
+	for line := range strings.Lines(task.Status.Output) {
+		quoted.WriteString("\n  | " + escape(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
+	}
+	return quoted.String()
+}

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/client"
+)
+
+// resident is an unfinished task of a node.
+type resident struct {
+	task     *api.Task
+	workload *api.Workload // nil if it has been deleted
+}
+
+func residentsOf(ctx context.Context, c *client.Client, node string) (residents []resident, err error) {
+	tasks, err := c.List[api.Task](ctx, "", client.OnNode(node))
+	if err != nil {
+		return nil, err
+	}
+	workloads := map[string]*api.Workload{}
+	for i, task := range tasks.Items {
+		if task.Status.FinishedAt != nil {
+			continue
+		}
+		key := api.Key(task.Namespace, task.Spec.Workload)
+		if _, asked := workloads[key]; !asked {
+			if workloads[key], err = c.Get[api.Workload](ctx, task.Namespace, task.Spec.Workload); err != nil && !apierrors.IsNotFound(err) {
+				return nil, err
+			}
+		}
+		residents = append(residents, resident{&tasks.Items[i], workloads[key]})
+	}
+	return residents, nil
+}
+
+// request is what the task's workload asks for now.
+func (r resident) request() api.ResourceRequest {
+	if r.workload == nil {
+		return api.ResourceRequest{}
+	}
+	return r.workload.Spec.Resources
+}
+
+func number(n float64) string { return strconv.FormatFloat(n, 'g', 10, 64) }
+
+func (d description) node(ctx context.Context, node *api.Node) error {
+	status := node.Status
+	d.field("ID", status.ID)
+	d.field("Address", status.Address)
+	d.field("Liveness", status.Liveness)
+	d.field("Trust", node.Spec.Trust)
+	d.field("Cordoned", node.Spec.Unschedulable)
+	if drain := status.Drain; drain != nil {
+		d.field("Drain", fmt.Sprintf("%s, %s left, deadline %s", drain.Phase, count(drain.Remaining, "task"), drain.Deadline.UTC().Format(time.RFC3339)))
+		for _, reason := range drain.Blocked {
+			d.field("Blocked by", reason)
+		}
+	}
+	if status.Load != nil {
+		d.field("Load", fmt.Sprintf("%.0f%%", 100**status.Load))
+	}
+	d.field("Free memory", status.FreeMemory)
+	if status.FactsExpireAt != nil {
+		d.field("Facts expire", status.FactsExpireAt.UTC().Format(time.RFC3339))
+	}
+	d.field("Reserved ports", strings.Join(status.Inventory.Reserved.Ports, ", "))
+	d.conditions(status.Conditions)
+	residents, err := residentsOf(ctx, d.client, node.Name)
+	if err == nil {
+		d.usage(node, residents)
+		d.claims(residents)
+	}
+	return err
+}
+
+// usage sets what the node has against what is reserved outside berth, and what its tasks claim.
+func (d description) usage(node *api.Node, residents []resident) {
+	var cpu, memory int64
+	var capacity float64
+	shares, units := map[int32]float64{}, map[string]int32{}
+	for _, r := range residents {
+		request := r.request()
+		cpu, memory, capacity = cpu+request.CPU.Milli(), memory+request.Memory.Value(), capacity+request.Capacity
+		for _, index := range r.task.Spec.GPUs {
+			shares[index] += cmp.Or(request.GPU, &api.GPURequest{}).Fraction()
+		}
+		for _, device := range r.task.Spec.Devices {
+			units[describeDevice(device.Name, device.Attributes)] += device.Count
+		}
+	}
+	inventory, reserved := node.Status.Inventory, node.Status.Inventory.Reserved
+	d.heading("Resources")
+	d.indented("RESOURCE", "TOTAL", "RESERVED", "CLAIMED")
+	d.indented("cpu", cmp.Or(inventory.CPU, "0"), cmp.Or(reserved.CPU, "0"), api.MilliCores(cpu))
+	d.indented("memory", cmp.Or(inventory.Memory, "0"), cmp.Or(reserved.Memory, "0"), api.Bytes(memory))
+	if inventory.Capacity > 0 {
+		total := number(inventory.Capacity)
+		if limit := node.Spec.Cap(); limit < 1 {
+			total += fmt.Sprintf(" (%s usable)", number(limit*inventory.Capacity))
+		}
+		d.indented("capacity", total, number(reserved.Capacity), number(capacity))
+	}
+	for _, gpu := range inventory.GPUs {
+		taken := "0"
+		if i := slices.IndexFunc(reserved.GPUs, func(r api.ReservedGPU) bool { return r.Index == gpu.Index }); i >= 0 {
+			if taken = number(reserved.GPUs[i].Share); reserved.GPUs[i].Exclusive {
+				taken = "all"
+			}
+		}
+		d.indented(fmt.Sprintf("GPU %d %s %s", gpu.Index, gpu.Model, gpu.Memory), 1, taken, number(shares[gpu.Index]))
+	}
+	for _, capability := range inventory.Capabilities {
+		name, total := describeDevice(capability.Name, capability.Attributes), float64(capability.Units())
+		d.indented(name+", "+string(cmp.Or(capability.Provenance, api.Claimed)), number(cmp.Or(capability.Value, total)), "-", units[name])
+	}
+	for _, capability := range reserved.Capabilities {
+		d.indented(describeDevice(capability.Name, capability.Attributes), "-", capability.Units(), "-")
+	}
+}
+
+func (d description) claims(residents []resident) {
+	d.heading("Claims")
+	if len(residents) == 0 {
+		d.indented("none")
+		return
+	}
+	d.indented("NAMESPACE", "TASK", "PHASE", "CPU", "MEMORY", "CAPACITY", "HOLDS")
+	outdated := false
+	for _, r := range residents {
+		request, name, holds := r.request(), r.task.Name, describeBinding(r.task.Spec.Binding)
+		if request.GPU != nil && request.GPU.Fraction() < 1 {
+			holds += fmt.Sprintf(" (GPU share %s)", number(request.GPU.Fraction()))
+		}
+		if r.workload == nil || r.workload.Status.Updated < r.workload.Status.Replicas && r.task.Spec.WorkloadGeneration != r.workload.Generation {
+			name, outdated = name+"*", true
+		}
+		d.indented(r.task.Namespace, name, phaseOf(r.task), cmp.Or(request.CPU, "-"), cmp.Or(request.Memory, "-"), number(request.Capacity), cmp.Or(holds, "-"))
+	}
+	if outdated {
+		d.indented("* started from an earlier spec, whose amounts may differ from those shown")
+	}
+}

@@ -1,0 +1,291 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/client"
+)
+
+// selection is what get, describe and delete act on.
+type selection struct {
+	refs          []ref
+	options       client.ListOptions
+	allNamespaces bool
+}
+
+func (s *selection) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&s.options.LabelSelector, "selector", "l", "", `select by label, as in "tier=web,zone in (a,b)"`)
+	cmd.Flags().StringVar(&s.options.FieldSelector, "field-selector", "", "select by field, as in spec.node=n1")
+	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "look in every namespace")
+}
+
+func (s *selection) filtered() bool { return s.options != client.ListOptions{} }
+
+// parse is a command's check of its arguments.
+func (s *selection) parse(_ *cobra.Command, args []string) (err error) {
+	if len(args) == 0 {
+		return errors.New("name a kind, such as workloads, tasks or nodes")
+	}
+	if s.refs, err = parseRefs(args); err != nil {
+		return err
+	}
+	if _, err := labels.Parse(s.options.LabelSelector); err != nil {
+		return fmt.Errorf("--selector: %w", err)
+	}
+	if s.named() && (s.filtered() || s.allNamespaces) {
+		return errors.New("a name cannot be combined with a selector or -A")
+	}
+	return nil
+}
+
+func (s *selection) named() bool { return s.refs[0].name != "" }
+
+// targets are the refs with their namespace, which is known once the kubeconfig has been read.
+func (a *app) targets(s *selection) []ref {
+	if !s.allNamespaces {
+		for i, r := range s.refs {
+			s.refs[i] = a.ref(r.kind, r.name)
+		}
+	}
+	return s.refs
+}
+
+// fetch returns the selected objects. A name that is not found is an error beside those that are.
+func (a *app) fetch(ctx context.Context, c *client.Client, s *selection) (*api.List[api.Object], error) {
+	all := &api.List[api.Object]{APIVersion: api.Version, Kind: "List", Items: []api.Object{}}
+	var missing error
+	for _, r := range a.targets(s) {
+		if r.name == "" {
+			list, err := c.ListObjects(ctx, r.kind, r.namespace, s.options)
+			if err != nil || len(s.refs) == 1 {
+				return list, err
+			}
+			all.Items = append(all.Items, list.Items...)
+		} else if obj, err := c.GetObject(ctx, r.kind, r.namespace, r.name); err == nil {
+			all.Items = append(all.Items, obj)
+		} else if missing = errors.Join(missing, err); !apierrors.IsNotFound(err) {
+			return nil, missing
+		}
+	}
+	if len(all.Items) == 0 && missing != nil {
+		return nil, missing
+	}
+	return all, missing
+}
+
+func (a *app) getCommand() *cobra.Command {
+	var s selection
+	var watch, noHeaders bool
+	cmd := &cobra.Command{
+		Use:   "get KIND[,KIND...] [NAME...] | KIND/NAME...",
+		Short: "List objects, or watch them",
+		Long:  "List objects, or watch them.\n\nThe kinds are workloads (wl), tasks, commits, nodes, revocations, namespaces, secrets and events.",
+		Example: `  berth get workloads,tasks
+  berth get tasks -l berth.dev/workload=web -w
+  berth get node n1 -o yaml`,
+		Args: s.parse,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if watch && len(s.refs) > 1 {
+				return usagef("--watch follows one kind or one object")
+			}
+			return a.withClient(func(c *client.Client) error {
+				printer := &tablePrinter{app: a, selection: &s, noHeaders: noHeaders}
+				asObjects := a.structured() || a.output == formatName
+				switch {
+				case watch:
+					return a.watch(cmd.Context(), c, printer, asObjects)
+				case asObjects:
+					return a.getObjects(cmd.Context(), c, &s)
+				}
+				return printer.get(cmd.Context(), c)
+			})
+		},
+	}
+	s.addFlags(cmd)
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "go on to print each change")
+	cmd.Flags().BoolVar(&noHeaders, "no-headers", false, "leave out the names of the columns")
+	return cmd
+}
+
+func (a *app) getObjects(ctx context.Context, c *client.Client, s *selection) error {
+	list, err := a.fetch(ctx, c, s)
+	switch {
+	case list == nil:
+	case a.output == formatName:
+		for _, obj := range list.Items {
+			a.printf("%s", refTo(obj))
+		}
+	case s.named() && len(s.refs) == 1:
+		return a.printData(list.Items[0])
+	default:
+		return errors.Join(err, a.printData(list))
+	}
+	return err
+}
+
+func (a *app) watch(ctx context.Context, c *client.Client, printer *tablePrinter, asObjects bool) error {
+	ctx, stop := untilSignal(ctx)
+	defer stop()
+	r, options := a.targets(printer.selection)[0], printer.selection.options
+	if r.name != "" {
+		if _, err := c.GetObject(ctx, r.kind, r.namespace, r.name); err != nil {
+			return err
+		}
+		options = client.Named(r.name)
+	}
+	if !asObjects {
+		return unlessEnded(ctx, printer.watch(ctx, c, r, options))
+	}
+	for event, err := range c.WatchObjects(ctx, r.kind, r.namespace, options) {
+		switch {
+		case err != nil, event.Type == client.Synced:
+		case a.structured():
+			err = a.printStreamed(event.Object)
+		default:
+			a.printf("%s", refTo(event.Object))
+		}
+		if err != nil {
+			return unlessEnded(ctx, err)
+		}
+	}
+	return nil
+}
+
+// unlessEnded drops the error of a command that runs until it is interrupted, if it was.
+func unlessEnded(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// tablePrinter prints the server's tables. Columns keep their width from one flush to the next, as a watch needs.
+type tablePrinter struct {
+	app       *app
+	selection *selection
+	noHeaders bool
+	rows      [][]string
+	widths    []int // nil until the header has been added
+}
+
+func (p *tablePrinter) get(ctx context.Context, c *client.Client) (missing error) {
+	var printed api.Kind
+	for _, r := range p.app.targets(p.selection) {
+		var table *metav1.Table
+		var err error
+		if r.name == "" {
+			table, err = c.ListTable(ctx, r.kind, r.namespace, p.selection.options)
+		} else {
+			table, err = c.GetTable(ctx, r.kind, r.namespace, r.name)
+		}
+		if missing = errors.Join(missing, err); err != nil && !apierrors.IsNotFound(err) {
+			break
+		} else if err != nil {
+			continue
+		}
+		if len(table.Rows) == 0 {
+			p.app.progressNone(r)
+			continue
+		}
+		if printed != "" && printed != r.kind {
+			p.flush()
+			p.app.printf("")
+			p.widths = nil
+		}
+		printed = r.kind
+		p.add(r.kind, table)
+	}
+	p.flush()
+	return missing
+}
+
+func (a *app) progressNone(r ref) {
+	if r.namespace == "" {
+		a.progressf("No %s found.", r.kind.Resource().Plural)
+	} else {
+		a.progressf("No %s found in namespace %s.", r.kind.Resource().Plural, r.namespace)
+	}
+}
+
+func (p *tablePrinter) watch(ctx context.Context, c *client.Client, r ref, options client.ListOptions) error {
+	synced := false
+	for event, err := range c.WatchTable(ctx, r.kind, r.namespace, options) {
+		switch {
+		case err != nil:
+			return err
+		case event.Type == client.Synced:
+			synced = true
+		case event.Type == client.Deleted:
+			p.add(r.kind, event.Object, "(deleted)")
+		default:
+			p.add(r.kind, event.Object)
+		}
+		if synced {
+			p.flush()
+		}
+	}
+	return nil
+}
+
+func (p *tablePrinter) add(kind api.Kind, table *metav1.Table, suffix ...string) {
+	var header []string
+	withNamespace := p.selection.allNamespaces && kind.Resource().Namespaced
+	if withNamespace {
+		header = append(header, "NAMESPACE")
+	}
+	var shown []int
+	for i, column := range table.ColumnDefinitions {
+		if column.Priority == 0 || p.app.output == formatWide {
+			shown, header = append(shown, i), append(header, strings.ToUpper(column.Name))
+		}
+	}
+	if p.widths == nil && !p.noHeaders {
+		p.addRow(header)
+	}
+	for _, row := range table.Rows {
+		var cells []string
+		if withNamespace {
+			var object metav1.PartialObjectMetadata
+			_ = json.Unmarshal(row.Object.Raw, &object) // at worst, the cell is empty
+			cells = append(cells, object.Namespace)
+		}
+		for _, i := range shown {
+			cells = append(cells, escape(fmt.Sprint(row.Cells[i])))
+		}
+		p.addRow(append(cells, suffix...))
+	}
+}
+
+func (p *tablePrinter) addRow(cells []string) {
+	for i, cell := range cells {
+		if i == len(p.widths) {
+			p.widths = append(p.widths, 0)
+		}
+		p.widths[i] = max(p.widths[i], utf8.RuneCountInString(cell))
+	}
+	p.rows = append(p.rows, cells)
+}
+
+func (p *tablePrinter) flush() {
+	var text strings.Builder
+	for _, cells := range p.rows {
+		last := len(cells) - 1
+		for i, cell := range cells[:last] {
+			fmt.Fprintf(&text, "%-*s", p.widths[i]+columnGap, cell)
+		}
+		text.WriteString(cells[last] + "\n")
+	}
+	fmt.Fprint(p.app.stdout, text.String())
+	p.rows = nil
+}
