@@ -1,0 +1,98 @@
+package quorum
+
+import (
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+const (
+	// rpcTimeout must let the largest batch of entries cross.
+	rpcTimeout = 10 * time.Second
+	// holdCheckInterval is how often a held append checks that its term goes on.
+	holdCheckInterval = 100 * time.Millisecond
+)
+
+// network is Raft's transport, less its traps. It embeds the concrete type,
+// because an interface would hide pre-vote and Close.
+type network struct {
+	*raft.NetworkTransport
+	// replicating says whether this server still leads in the term, with the peer as a member.
+	replicating func(peer raft.ServerID, term uint64) bool
+
+	mu sync.Mutex
+	// held has a channel for each peer whose entries wait for it to answer a heartbeat.
+	held map[raft.ServerID]chan struct{}
+}
+
+func newNetwork(stream raft.StreamLayer, log hclog.Logger, replicating func(raft.ServerID, uint64) bool) *network {
+	return &network{
+		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+			Stream:                  stream,
+			Logger:                  log,
+			MaxPool:                 3,
+			MaxRPCsInFlight:         1, // A pipeline can block for good after a rejected append.
+			Timeout:                 rpcTimeout,
+			MsgpackUseNewTimeFormat: true,
+		}),
+		replicating: replicating,
+		held:        map[raft.ServerID]chan struct{}{},
+	}
+}
+
+// SetHeartbeatHandler declines the fast path, which changes the term beside Raft's main loop.
+func (n *network) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// AppendEntries holds a failure back until the peer answers a heartbeat again. Raft
+// counts failures and backs off for up to ten seconds, which a returning server would sit out.
+func (n *network) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	err := n.NetworkTransport.AppendEntries(id, target, request, response)
+	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
+	switch {
+	case heartbeat && err == nil:
+		n.release(id)
+	case !heartbeat && err != nil:
+		n.hold(id, request.Term)
+	}
+	return err
+}
+
+func (n *network) hold(id raft.ServerID, term uint64) {
+	n.mu.Lock()
+	if n.held[id] == nil {
+		n.held[id] = make(chan struct{})
+	}
+	released := n.held[id]
+	n.mu.Unlock()
+	for n.replicating(id, term) {
+		select {
+		case <-released:
+			return
+		case <-time.After(holdCheckInterval):
+		}
+	}
+	n.release(id)
+}
+
+func (n *network) release(id raft.ServerID) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if released := n.held[id]; released != nil {
+		close(released)
+		delete(n.held, id)
+	}
+}
+
+// standNow starts an election here, with the message by which a leader hands over.
+func (n *network) standNow(self raft.ServerID) error {
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(self), Addr: []byte(n.LocalAddr())}
+	return n.TimeoutNow(self, n.LocalAddr(), &raft.TimeoutNowRequest{RPCHeader: header}, new(raft.TimeoutNowResponse))
+}
+
+// Close also ends the pooled connections, which the library leaves open.
+func (n *network) Close() error {
+	defer n.CloseStreams()
+	return n.NetworkTransport.Close()
+}

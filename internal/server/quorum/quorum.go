@@ -1,0 +1,283 @@
+package quorum
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"berth.dev/berth/fsm"
+	"berth.dev/berth/transport"
+)
+
+const (
+	maxAppendEntries = 512
+	logCacheEntries  = 4 * maxAppendEntries
+	// commitTimeout is how late an idle follower learns of a commit, and so how often it is woken.
+	commitTimeout = 100 * time.Millisecond
+	// handOverTimeout bounds the time that a stopping leader gives its successor.
+	handOverTimeout = 2 * time.Second
+	// waitingLogDelay keeps the passing states of an ordinary start out of the log.
+	waitingLogDelay = 2 * time.Second
+)
+
+// Server is where a server is found.
+type Server struct {
+	ID      string `json:"id" msgpack:"i"`
+	Address string `json:"address" msgpack:"a"`
+}
+
+func (s Server) raftAddress() raft.ServerAddress { return transport.RaftAddress(s.ID, s.Address) }
+
+func serverAt(target raft.ServerAddress) Server {
+	id, address := transport.SplitRaftAddress(target)
+	return Server{id, address}
+}
+
+// Config is what a Quorum needs from the server around it.
+type Config struct {
+	Directory *Directory
+	State     *fsm.FSM
+	// Expect is how many servers must be present to found a cluster.
+	Expect int
+	// Address is where the others reach this server.
+	Address string
+	// Visible lists the servers that gossip believes alive.
+	Visible func() []Server
+	// Looked is closed once gossip has tried each address to join. No cluster is founded before.
+	Looked <-chan struct{}
+	// Dial reaches another server's ServePeer, and fails if a different id answers.
+	Dial func(context.Context, Server) (net.Conn, error)
+	// Stream makes Raft's connections, which must refuse other clusters and other ids.
+	// It is called once the directory has a cluster id.
+	Stream func() raft.StreamLayer
+	// Lead runs for each term that this server leads, and returns once its context ends.
+	Lead   func(context.Context, *Term)
+	Logger hclog.Logger
+}
+
+// Quorum is one server's part in the cluster.
+type Quorum struct {
+	config  Config
+	dir     *Directory
+	id      string
+	boot    string
+	log     hclog.Logger
+	peers   *peers
+	machine *machine
+
+	// node is nil until the server has a cluster. The fields below it are set first.
+	node      atomic.Pointer[raft.Raft]
+	network   *network
+	store     *raftboltdb.BoltStore
+	snapshots *raft.FileSnapshotStore
+
+	waiting   atomic.Pointer[string]    // why there is no cluster yet
+	stoodAt   atomic.Pointer[time.Time] // when this server last started an election early
+	endedTerm atomic.Uint64             // a term whose leader is known to be gone
+
+	leaderChanged signal
+	gossiped      chan struct{}
+	stopped       chan struct{}
+}
+
+// New makes a Quorum that can answer its peers. Run does the rest.
+func New(config Config) *Quorum {
+	q := &Quorum{
+		config: config, dir: config.Directory, id: config.Directory.ID(), boot: randomHex(8), log: config.Logger,
+		machine: newMachine(config.State), gossiped: make(chan struct{}, 1), stopped: make(chan struct{}),
+	}
+	q.peers = newPeers(func(ctx context.Context, id string) (net.Conn, error) { return config.Dial(ctx, q.Find(id)) })
+	q.waiting.Store(new(""))
+	q.stoodAt.Store(new(time.Time))
+	return q
+}
+
+// Run founds or joins a cluster and takes part in it. When ctx ends it hands over any leadership, and returns.
+func (q *Quorum) Run(ctx context.Context) error {
+	defer close(q.stopped)
+	defer q.peers.stop()
+	if err := q.findCluster(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	if err := q.startRaft(); err != nil {
+		return fmt.Errorf("data directory %s: %w", q.dir.path, err)
+	}
+
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var loops sync.WaitGroup
+	loops.Go(func() { q.followLeadership(running) })
+	loops.Go(func() { q.announceLeaders(running) })
+	loops.Go(func() { q.compactLog(running) })
+	q.watchLeader(ctx)
+
+	q.handOver()
+	stop()
+	loops.Wait()
+	q.snapshotOnExit()
+	return errors.Join(q.shutDownRaft(), q.store.Close())
+}
+
+func (q *Quorum) startRaft() (err error) {
+	log := newQuietLog(q.log.Named("raft"))
+	store, snapshots, err := q.dir.openStores(log)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			store.Close()
+		}
+	}()
+	stored := q.dir.identity()
+	if used, err := raft.HasExistingState(store, store, snapshots); err != nil {
+		return err
+	} else if !used && stored.Plan != nil {
+		if err := seed(store, stored.Plan.Voters); err != nil {
+			return err
+		}
+	}
+	cache, err := raft.NewLogCache(logCacheEntries, store)
+	if err != nil {
+		return err
+	}
+
+	config := raft.DefaultConfig()
+	config.LocalID, config.Logger = raft.ServerID(q.id), log
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = raftTimeout, raftTimeout, raftTimeout
+	config.CommitTimeout, config.MaxAppendEntries, config.BatchApplyCh = commitTimeout, maxAppendEntries, true
+	config.SnapshotThreshold, config.TrailingLogs = math.MaxUint64, 0 // compactLog decides, by bytes.
+	config.ShutdownOnRemove, config.NoLegacyTelemetry = false, true
+
+	q.store, q.snapshots = store, snapshots
+	q.network = newNetwork(q.config.Stream(), log, q.replicating)
+	node, err := raft.NewRaft(config, q.machine, cache, store, snapshots, q.network)
+	if err != nil {
+		q.network.Close()
+		return err
+	}
+	q.node.Store(node)
+	q.log.Info("taking part in a cluster", "cluster", stored.ClusterID)
+	return nil
+}
+
+// shutDownRaft ends the connections first: Raft waits for every call to a frozen peer.
+func (q *Quorum) shutDownRaft() error {
+	done := q.raft().Shutdown()
+	return errors.Join(q.network.Close(), done.Error())
+}
+
+func (q *Quorum) raft() *raft.Raft { return q.node.Load() }
+
+func (q *Quorum) replicating(peer raft.ServerID, term uint64) bool {
+	node := q.raft()
+	return node != nil && node.State() == raft.Leader && node.CurrentTerm() == term &&
+		slices.ContainsFunc(q.members(), func(m Member) bool { return m.ID == string(peer) })
+}
+
+// handOver passes leadership to the most advanced voter that answers. Raft's own choice may be a dead one.
+func (q *Quorum) handOver() {
+	if q.raft().State() != raft.Leader {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
+	defer cancel()
+	voters := q.voters()
+	reports := q.survey(ctx, voters, electionAskTimeout).of(q.dir.ClusterID())
+	heirs := slices.DeleteFunc(q.others(voters), func(s Server) bool { return reports[s.ID] == nil })
+	if len(heirs) <= len(voters)/2 {
+		return // Without this server there is no quorum to lead.
+	}
+	heir := slices.MaxFunc(heirs, func(a, b Server) int { return cmp.Compare(reports[a.ID].LastIndex, reports[b.ID].LastIndex) })
+	q.log.Info("handing over leadership", "to", NameOf(heir.ID))
+	if err := await(ctx, q.raft().LeadershipTransferToServer(raft.ServerID(heir.ID), heir.raftAddress())); err != nil {
+		q.log.Warn("could not hand over leadership", "error", err)
+	}
+}
+
+func (q *Quorum) announceLeaders(ctx context.Context) {
+	observations := make(chan raft.Observation, 1)
+	observer := raft.NewObserver(observations, false, func(o *raft.Observation) bool {
+		_, ok := o.Data.(raft.LeaderObservation)
+		return ok
+	})
+	q.raft().RegisterObserver(observer)
+	defer q.raft().DeregisterObserver(observer)
+	for last := ""; ; {
+		q.leaderChanged.broadcast()
+		if leader, ok := q.Leader(); ok && leader.ID != last {
+			if last = leader.ID; last != q.id {
+				q.log.Info("following", "leader", NameOf(last))
+			}
+			q.rememberServers()
+		}
+		select {
+		case <-observations:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Leader is the server that leads, as far as this one knows. It may be this one.
+func (q *Quorum) Leader() (Server, bool) {
+	node := q.raft()
+	if node == nil {
+		return Server{}, false
+	}
+	_, id := node.LeaderWithID()
+	if id == "" || q.endedTerm.Load() == node.CurrentTerm() {
+		return Server{}, false
+	}
+	return q.Find(string(id)), true
+}
+
+// LeaderChanged is closed when Leader may have changed. Take it before calling Leader.
+func (q *Quorum) LeaderChanged() <-chan struct{} { return q.leaderChanged.wait() }
+
+// GossipChanged says that the visible servers may be different.
+func (q *Quorum) GossipChanged() {
+	notify(q.gossiped)
+	q.rememberServers()
+}
+
+func (q *Quorum) rememberServers() {
+	if len(q.members()) == 0 {
+		return // Until Raft has started, the remembered addresses are the only ones of absent members.
+	}
+	var known []string
+	for _, server := range q.others(everyone(q.members(), q.visible())) {
+		known = append(known, q.Find(server.ID).Address)
+	}
+	slices.Sort(known)
+	if !slices.Equal(known, q.dir.Known()) {
+		if err := q.dir.update(func(i *identity) { i.Known = known }); err != nil {
+			q.log.Warn("could not remember the other servers' addresses", "error", err)
+		}
+	}
+}
+
+// Find gives the address that gossip has for a server, or else the last that the cluster recorded.
+func (q *Quorum) Find(id string) Server {
+	for _, server := range append(q.visible(), everyone(q.members(), nil)...) {
+		if server.ID == id {
+			return server
+		}
+	}
+	return Server{ID: id}
+}
+
+// visible always includes this server.
+func (q *Quorum) visible() []Server {
+	return append(q.others(q.config.Visible()), Server{q.id, q.config.Address})
+}
