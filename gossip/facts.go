@@ -109,7 +109,7 @@ func VerifyFacts(envelope []byte, key ed25519.PublicKey, minSequence uint64) (*S
 }
 
 // verifyRelayed is for a member that knows only the node's id, which the key in the envelope must give.
-func verifyRelayed(envelope []byte, nodeID string, minSequence uint64) (*SignedFacts, error) {
+func verifyRelayed(envelope []byte, nodeID string) (*SignedFacts, error) {
 	h, err := readHeader(envelope)
 	if err != nil {
 		return nil, err
@@ -117,7 +117,7 @@ func verifyRelayed(envelope []byte, nodeID string, minSequence uint64) (*SignedF
 	if transport.NodeID(h.Key[:]) != nodeID {
 		return nil, ErrIdentity
 	}
-	return VerifyFacts(envelope, h.Key[:], minSequence)
+	return VerifyFacts(envelope, h.Key[:], 0)
 }
 
 // Stale reports whether the facts were signed a TTL or more from now, either way. It is for envelopes heard

@@ -96,7 +96,7 @@ func signal(c chan<- struct{}) {
 }
 
 func (r *relay) hold(nodeID string, envelope []byte) error {
-	facts, err := verifyRelayed(envelope, nodeID, 0)
+	facts, err := verifyRelayed(envelope, nodeID)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,9 @@ func (c *NodeClient) SendLogs(ctx context.Context, leader string, stream uint64,
 		cancel()
 	}()
 	failure := write(ctx, &logWriter{conn: conn})
+	if ctx.Err() != nil {
+		return ctx.Err() // without an ending, so that the reader does not take the output for complete
+	}
 	if _, err := conn.Write(make([]byte, headerSize)); err != nil {
 		return err
 	}
