@@ -1,0 +1,307 @@
+// Package agent runs the tasks that the leader assigns to a node. It decides when each starts, restarts and stops,
+// prepares what it needs, probes it and reports on it. The processes themselves belong to the keeper.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/agent/artifact"
+	"berth.dev/berth/internal/agent/inventory"
+	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uplink"
+)
+
+// Config is how an agent was started.
+type Config struct {
+	Name    string
+	DataDir string
+	Labels  map[string]string
+	// InventoryFile, if set, replaces parts of what was probed.
+	InventoryFile string
+	// AllowedUsers are the Unix users that workloads may ask for.
+	AllowedUsers []string
+	// Reload makes the agent read InventoryFile and probe the machine again.
+	Reload <-chan os.Signal
+	// EndTasksOnExit ends the keeper and its tasks with the agent, even one that is killed.
+	EndTasksOnExit bool
+	Logger         hclog.Logger
+}
+
+// Link is the node's connection to the cluster, as *uplink.Link provides it.
+type Link interface {
+	Run(context.Context, uplink.Node) error
+	Address() string
+	SetFacts(api.Facts)
+	Report(task uint64, state api.TaskState)
+	Endpoints(ctx context.Context, task uint64, workload string) ([]api.Endpoint, error)
+}
+
+type agent struct {
+	config    Config
+	log       hclog.Logger
+	link      Link
+	ctx       context.Context
+	machine   *inventory.Machine
+	artifacts *artifact.Cache
+	sockets   *http.Server
+	binary    binaryCopy
+
+	findProbeHost sync.Once
+	localAddress  string
+
+	// disk limits how many tasks have their files made or removed at once.
+	disk    chan struct{}
+	workers sync.WaitGroup
+
+	mu     sync.Mutex
+	keeper *keeper.Client // nil between keepers
+	layout keeper.Layout
+	tasks  map[uint64]*task
+	// leaving has the tasks that the leader has given up, and whose room it may have given to others.
+	leaving   map[uint64]*task
+	probes    map[keeper.Key]chan *keeper.Exit
+	lastProbe uint64
+}
+
+// Run is the agent, until ctx ends. It runs the link too. Tasks carry on under the keeper when it returns.
+func Run(ctx context.Context, config Config, link Link) (err error) {
+	if config.DataDir, err = filepath.Abs(config.DataDir); err != nil {
+		return err
+	}
+	lock, err := keeper.Lock(filepath.Join(config.DataDir, "agent"))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a := &agent{
+		config: config, log: cmp.Or(config.Logger, hclog.NewNullLogger()), link: link, ctx: ctx,
+		disk:  make(chan struct{}, runtime.GOMAXPROCS(0)),
+		tasks: map[uint64]*task{}, leaving: map[uint64]*task{}, probes: map[keeper.Key]chan *keeper.Exit{},
+	}
+	a.sockets = a.socketServer()
+	if a.machine, err = inventory.New(config.InventoryFile, config.Labels, a.log); err != nil {
+		return err
+	}
+	if a.artifacts, err = artifact.Open(ctx, filepath.Join(lock.Name(), "artifacts"), artifact.DefaultLimits); err != nil {
+		return err
+	}
+	err = a.run()
+	stopped := ctx.Err() != nil
+	cancel()
+	if stopped && errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	return errors.Join(err, a.close())
+}
+
+func (a *agent) run() error {
+	client, welcome, err := keeper.Attach(a.ctx, a.config.DataDir, a.config.EndTasksOnExit)
+	if err != nil {
+		return err
+	}
+	if err := a.adopt(welcome); err != nil {
+		client.Close()
+		return err
+	}
+	a.attached(client, welcome)
+	a.workers.Go(func() { a.follow(client) })
+
+	facts, err := a.machine.Start(a.ctx, welcome.Layout.Run)
+	if err != nil {
+		return err
+	}
+	publish := func(facts api.Facts) error {
+		facts.Address, facts.Conditions = a.link.Address(), conditions(welcome.Unenforced)
+		if errs := api.ValidateFacts(&facts); len(errs) > 0 {
+			return fmt.Errorf("the node's labels or inventory: %w", errs.ToAggregate())
+		}
+		a.link.SetFacts(facts)
+		return nil
+	}
+	if err := publish(facts); err != nil {
+		return err
+	}
+	a.workers.Go(func() { a.machine.Watch(a.ctx, a.config.Reload, publish) })
+	return a.link.Run(a.ctx, a)
+}
+
+func conditions(unenforced string) []metav1.Condition {
+	isolated := api.Condition(api.ConditionIsolated, true, "OwnUsers", "", time.Time{})
+	if os.Geteuid() != 0 {
+		isolated = api.Condition(api.ConditionIsolated, false, "NotRoot", "the agent is not root, so tasks share its user and can read its keys", time.Time{})
+	}
+	limits := api.Condition(api.ConditionLimitsEnforced, true, "Cgroups", "", time.Time{})
+	if unenforced != "" {
+		limits = api.Condition(api.ConditionLimitsEnforced, false, "NoCgroups", unenforced, time.Time{})
+	}
+	return []metav1.Condition{isolated, limits}
+}
+
+func (a *agent) close() error {
+	a.detached()
+	a.workers.Wait()
+	a.mu.Lock()
+	for _, t := range a.tasks {
+		t.closeSocket()
+	}
+	a.mu.Unlock()
+	_ = a.sockets.Close()
+	if a.config.EndTasksOnExit {
+		return keeper.Shutdown(context.WithoutCancel(a.ctx), a.config.DataDir)
+	}
+	return nil
+}
+
+// adopt takes over the tasks of an earlier agent, and removes what it left of others.
+func (a *agent) adopt(welcome *keeper.Welcome) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if filepath.Dir(welcome.Layout.Work) == keeper.MachineDir {
+		a.log.Info("other users may not enter the data directory, so task files and sticky data are kept elsewhere", "directory", welcome.Layout.Work)
+	}
+	for _, record := range welcome.Records {
+		t := a.newTask(record.Key.Task)
+		if err := t.restore(record.Note); err != nil {
+			return fmt.Errorf("the keeper's record of task %d: %w", t.id, err)
+		}
+		if t.life.Launched && record.Exit == nil {
+			socket, err := a.listen(welcome.Layout, t.id, t.user)
+			if err != nil {
+				a.log.Error("cannot restore a job socket", "task", t.id, "error", err)
+			}
+			t.socket = socket
+		}
+	}
+	removeStrayFiles(welcome.Layout, func(id uint64) bool { return a.tasks[id] != nil })
+	return nil
+}
+
+// attached brings the tasks and a keeper, new or old, into step.
+func (a *agent) attached(client *keeper.Client, welcome *keeper.Welcome) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.ctx.Err() != nil {
+		client.Close()
+		return
+	}
+	a.keeper, a.layout = client, welcome.Layout
+	records := map[uint64]keeper.Record{}
+	for _, record := range welcome.Records {
+		records[record.Key.Task] = record
+		if a.tasks[record.Key.Task] == nil {
+			client.Send(keeper.Request{Key: record.Key, Forget: true})
+		}
+	}
+	for id, t := range a.tasks {
+		record := records[id]
+		t.noted = record.Note
+		t.life.resume(keeper.Now())
+		t.observe(&record)
+	}
+	for _, t := range a.tasks {
+		a.drive(t)
+	}
+}
+
+func (a *agent) detached() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.keeper != nil {
+		a.keeper.Close()
+		a.keeper = nil
+	}
+	for _, t := range a.tasks {
+		t.stopProbing()
+	}
+}
+
+// follow hears what the keeper says, and replaces it when it goes.
+func (a *agent) follow(client *keeper.Client) {
+	for {
+		record, err := client.Receive()
+		if err == nil {
+			a.heard(&record)
+			continue
+		}
+		a.detached()
+		if a.ctx.Err() != nil {
+			return
+		}
+		a.log.Warn("lost the keeper, and with it any running tasks", "error", err)
+		if client = a.reattach(); client == nil {
+			return
+		}
+	}
+}
+
+func (a *agent) reattach() *keeper.Client {
+	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 30*time.Second) {
+		// Starting a keeper would make a deleted data directory again.
+		_, err := os.Stat(filepath.Join(a.config.DataDir, "agent"))
+		if err == nil {
+			client, welcome, attachErr := keeper.Attach(a.ctx, a.config.DataDir, a.config.EndTasksOnExit)
+			if err = attachErr; err == nil {
+				a.attached(client, welcome)
+				return client
+			}
+		}
+		if a.ctx.Err() == nil {
+			a.log.Error("cannot start a keeper, so no task can run", "error", err)
+			a.withdrawReadiness()
+		}
+		if !sleep(a.ctx, wait) {
+			return nil
+		}
+	}
+}
+
+// withdrawReadiness keeps clients from tasks that died with the keeper, until a new one has ended all their processes.
+func (a *agent) withdrawReadiness() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, t := range a.tasks {
+		t.life.State.Ready, t.life.State.Available = false, false
+		a.report(t)
+	}
+}
+
+func (a *agent) heard(record *keeper.Record) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if record.Key.Probe != 0 {
+		if result := a.probes[record.Key]; result != nil && record.Exit != nil {
+			result <- record.Exit
+		}
+	} else if t := a.tasks[record.Key.Task]; t != nil {
+		t.observe(record)
+		a.drive(t)
+	}
+}
+
+// Vitals is the machine's load and free memory.
+func (a *agent) Vitals() (load *float64, freeMemory *int64) { return a.machine.Vitals() }
+
+// sleep reports whether ctx outlasted d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

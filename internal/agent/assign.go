@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"encoding/json/v2"
+	"math"
+	"time"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/transport"
+)
+
+// template is one generation of a workload, shared by its tasks. It never changes.
+type template struct {
+	namespace, workload string
+	spec                api.WorkloadSpec
+	secrets             map[string]map[string][]byte
+	// unreadable is set for a spec that this agent does not wholly understand, and so must not start.
+	unreadable error
+}
+
+func parseTemplate(from *transport.Template) *template {
+	t := &template{namespace: from.Namespace, workload: from.Workload, secrets: from.Secrets}
+	if t.unreadable = json.Unmarshal(from.Spec, &t.spec, json.RejectUnknownMembers(true)); t.unreadable != nil {
+		t.spec = api.WorkloadSpec{}
+		_ = json.Unmarshal(from.Spec, &t.spec) // the part that it knows serves a task that already runs
+	}
+	return t
+}
+
+// Assign takes a change to the set of tasks that the node should hold.
+func (a *agent) Assign(message *transport.Assignments) {
+	templates := make([]*template, len(message.Templates))
+	for i := range message.Templates {
+		templates[i] = parseTemplate(&message.Templates[i])
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	now := keeper.Now()
+	assigned := map[uint64]bool{}
+	var changed []*task
+	for _, assignment := range message.Tasks {
+		assigned[assignment.ID] = true
+		if assignment.Template < 0 || int(assignment.Template) >= len(templates) {
+			a.log.Error("the leader sent a task without its spec", "task", assignment.ID)
+			continue
+		}
+		changed = append(changed, a.assign(assignment, templates[assignment.Template], now))
+	}
+	for _, id := range message.Removed {
+		if t := a.tasks[id]; t != nil {
+			changed = append(changed, a.abandon(t, now))
+		}
+	}
+	if message.Full {
+		for id, t := range a.tasks {
+			if !assigned[id] {
+				changed = append(changed, a.abandon(t, now))
+			}
+		}
+	}
+	for _, t := range changed {
+		a.drive(t)
+	}
+}
+
+func (a *agent) assign(assignment transport.Assignment, template *template, now keeper.Instant) *task {
+	t := a.tasks[assignment.ID]
+	if t == nil {
+		t = a.newTask(assignment.ID)
+	} else if t.order == nil {
+		t.life.resume(now) // nobody has probed it since the last agent went
+	}
+	if t.order != nil && assignment.Generation < t.order.Generation {
+		return t
+	}
+	t.order, t.abandoned, t.reported = &order{assignment, template}, false, api.TaskState{}
+	t.life.Rules = rulesOf(&template.spec)
+	t.life.countFrom(assignment.PriorAttempts, assignment.Attempt, now)
+	if assignment.Stop != "" {
+		delay, grace := t.life.Rules.StopDelay, t.life.Rules.Grace
+		if seconds := assignment.GraceSeconds; seconds != nil {
+			grace = time.Duration(min(max(*seconds, 0), math.MaxInt32)) * time.Second
+		}
+		if assignment.Stop == api.StopRevoked || assignment.GraceSeconds != nil && grace == 0 {
+			delay = 0
+		}
+		t.life.stop(assignment.Stop, delay, grace, now)
+	}
+	return t
+}
+
+// abandon ends a task that the leader no longer counts. It is in no one's endpoints, so there is no delay.
+func (a *agent) abandon(t *task, now keeper.Instant) *task {
+	t.abandoned = true
+	t.life.stop(api.StopNodeLost, 0, t.life.Rules.Grace, now)
+	if t.life.Launched {
+		a.leaving[t.id] = t
+	}
+	return t
+}

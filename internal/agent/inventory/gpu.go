@@ -1,0 +1,213 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/durable"
+)
+
+const (
+	queryTimeout = 30 * time.Second
+	// After this many failed queries in a row, each GPU is asked for by itself.
+	failuresBeforeRollCall = 3
+	gpuFileVersion         = 1
+)
+
+// device is a GPU that has been seen since the machine booted. It keeps its index, even while it is gone.
+type device struct {
+	api.GPU
+	Gone bool `json:"gone"`
+	// Position is its place among those present, in nvidia-smi's order.
+	Position int32 `json:"position"`
+}
+
+type gpuFile struct {
+	Version int      `json:"version"`
+	Devices []device `json:"devices"`
+}
+
+// gpuProber follows the machine's GPUs through nvidia-smi.
+type gpuProber struct {
+	path     string
+	log      hclog.Logger
+	devices  []device // by index
+	failures int
+	// running is the answer of a query that has not come back. A driver fault can make it unkillable.
+	running chan answer
+}
+
+// answer is the outcome of one run of nvidia-smi.
+type answer struct {
+	output string
+	err    error
+}
+
+func openGPUProber(path string, log hclog.Logger) (gpuProber, error) {
+	p := gpuProber{path: path, log: log}
+	var stored gpuFile
+	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &stored) == nil {
+		p.devices = stored.Devices
+	}
+	if stored.Version > gpuFileVersion {
+		return p, fmt.Errorf("%s has format %d, from a newer berth", path, stored.Version)
+	}
+	return p, nil
+}
+
+// probe gives the devices. They change only when nvidia-smi says so: never because it hangs or fails.
+func (p *gpuProber) probe(ctx context.Context) []device {
+	if _, err := exec.LookPath("nvidia-smi"); err != nil {
+		return p.devices
+	}
+	all := p.query(ctx)
+	present := parseGPUs(all.output)
+	if all.err == nil && (len(present) > 0 || strings.TrimSpace(all.output) == "") {
+		p.failures = 0
+	} else {
+		if p.failures++; p.failures == 1 {
+			p.log.Warn("nvidia-smi failed; the GPUs stay as they were", "error", all.err, "output", strings.TrimSpace(all.output))
+		}
+		if p.failures < failuresBeforeRollCall {
+			return p.devices
+		}
+		present = p.rollCall(ctx, all, present)
+	}
+	if devices := merge(p.devices, present); !slices.Equal(devices, p.devices) {
+		p.devices = devices
+		p.log.Info("the GPUs have changed", "present", len(present))
+		data, _ := json.Marshal(gpuFile{gpuFileVersion, devices}) // plain values always encode
+		if err := durable.WriteFile(p.path, data, 0o600); err != nil {
+			p.log.Warn("cannot record the GPUs' indexes", "error", err)
+		}
+	}
+	return p.devices
+}
+
+// rollCall finds the GPUs that are left when one that is lost makes the query for all of them fail.
+func (p *gpuProber) rollCall(ctx context.Context, all answer, present []api.GPU) []api.GPU {
+	for _, known := range p.devices {
+		if slices.ContainsFunc(present, func(gpu api.GPU) bool { return gpu.UUID == known.UUID }) {
+			continue
+		}
+		gone := known.Gone
+		if all.saysLost() {
+			one := p.query(ctx, "--id="+known.UUID)
+			gone = one.saysLost() && !strings.Contains(one.output, known.UUID+",") || gone && one.err != nil
+		}
+		if !gone {
+			present = append(present, known.GPU)
+		}
+	}
+	slices.SortStableFunc(present, func(a, b api.GPU) int { return cmp.Compare(a.Index, b.Index) })
+	return present
+}
+
+// saysLost tells a GPU that has gone from a driver that is not working.
+func (a answer) saysLost() bool {
+	const notFound, fallenOffTheBus = 6, 15 // from nvidia-smi's manual
+	exit, _ := errors.AsType[*exec.ExitError](a.err)
+	return exit != nil && (exit.ExitCode() == notFound || exit.ExitCode() == fallenOffTheBus) ||
+		strings.Contains(a.output, "Unable to determine the device handle")
+}
+
+// query runs nvidia-smi, never more than one at a time.
+func (p *gpuProber) query(ctx context.Context, args ...string) answer {
+	if p.running != nil {
+		select {
+		case <-p.running:
+		default:
+			return answer{err: errors.New("an earlier run has not ended")}
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, "nvidia-smi", append([]string{"--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"}, args...)...)
+	command.WaitDelay = time.Second
+	done := make(chan answer, 1)
+	go func() {
+		output, err := command.CombinedOutput()
+		done <- answer{string(output), err}
+	}()
+	select {
+	case result := <-done:
+		p.running = nil
+		return result
+	case <-ctx.Done():
+		p.running = done
+		return answer{err: ctx.Err()}
+	}
+}
+
+// parseGPUs reads rows such as "0, GPU-8f6d…, Tesla T4, 15360", and skips warnings. Memory is in MiB, or "[N/A]".
+func parseGPUs(output string) (gpus []api.GPU) {
+	for line := range strings.Lines(output) {
+		fields := strings.Split(line, ",")
+		for i := range fields {
+			fields[i] = strings.TrimSpace(fields[i])
+		}
+		index, err := strconv.ParseUint(fields[0], 10, 16)
+		if err != nil || len(fields) != 4 || fields[1] == "" || strings.HasPrefix(fields[1], "[") {
+			continue
+		}
+		gpu := api.GPU{Index: int32(index), UUID: fields[1], Model: api.GPUModel(fields[2])}
+		if mebibytes, err := strconv.ParseUint(strings.TrimSuffix(fields[3], " MiB"), 10, 30); err == nil {
+			gpu.Memory = api.Bytes(int64(mebibytes) << 20)
+		}
+		gpus = append(gpus, gpu)
+	}
+	return gpus
+}
+
+// merge updates the devices with those present. nvidia-smi may renumber them, and tasks are bound to the old numbers.
+func merge(known []device, present []api.GPU) []device {
+	byIndex, indexOf := map[int32]device{}, map[string]int32{}
+	for _, d := range known {
+		byIndex[d.Index], indexOf[d.UUID] = device{GPU: d.GPU, Gone: true}, d.Index
+	}
+	for position, gpu := range present {
+		if index, ok := indexOf[gpu.UUID]; ok {
+			gpu.Index = index
+		} else {
+			for byIndex[gpu.Index].UUID != "" {
+				gpu.Index++
+			}
+		}
+		byIndex[gpu.Index] = device{GPU: gpu, Position: int32(position)}
+	}
+	return slices.SortedFunc(maps.Values(byIndex), func(a, b device) int { return cmp.Compare(a.Index, b.Index) })
+}
+
+// visible names GPUs for CUDA, which numbers those that it finds from 0. Indexes serve while they agree with that,
+// and UUIDs after. With no devices, the indexes are the operator's.
+func visible(indexes []int32, devices []device) string {
+	var numbers, uuids []string
+	agree := true
+	for _, index := range indexes {
+		numbers = append(numbers, strconv.Itoa(int(index)))
+		at := slices.IndexFunc(devices, func(d device) bool { return d.Index == index })
+		if at < 0 {
+			uuids = append(uuids, numbers[len(numbers)-1])
+			continue
+		}
+		uuids = append(uuids, devices[at].UUID)
+		agree = agree && !devices[at].Gone && devices[at].Position == index
+	}
+	if agree {
+		return strings.Join(numbers, ",")
+	}
+	return strings.Join(uuids, ",")
+}

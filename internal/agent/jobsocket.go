@@ -1,0 +1,119 @@
+package agent
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uplink"
+)
+
+const (
+	maxSocketConnections = 32 // for each task
+	endpointsTimeout     = 5 * time.Second
+)
+
+// jobListener is one task's socket. Only the task's user can connect, so the socket says who is calling.
+type jobListener struct {
+	net.Listener
+	task uint64
+}
+
+type callerKey struct{}
+
+func caller(r *http.Request) uint64 { return r.Context().Value(callerKey{}).(uint64) }
+
+func (a *agent) socketServer() *http.Server {
+	mux := http.NewServeMux()
+	for _, method := range []string{"PUT", "POST", "DELETE"} {
+		mux.HandleFunc(method+" /v1/ready", a.serveReady)
+	}
+	mux.HandleFunc("GET /v1/endpoints/{workload}", a.serveEndpoints)
+	return &http.Server{
+		Handler: mux,
+		BaseContext: func(l net.Listener) context.Context {
+			return context.WithValue(a.ctx, callerKey{}, l.(*jobListener).task)
+		},
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+	}
+}
+
+// listen opens a task's job socket, in place of any that an earlier agent or attempt left.
+func (a *agent) listen(layout keeper.Layout, task uint64, owner *keeper.User) (net.Listener, error) {
+	path := socketPath(layout, task)
+	_ = os.Remove(path) // Listen reports it if it is still there
+	// The socket takes its mode from the descriptor, so that it is never open to others, whatever the umask.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		var modeErr error
+		err := raw.Control(func(fd uintptr) { modeErr = syscall.Fchmod(int(fd), 0o600) })
+		return errors.Join(err, modeErr)
+	}}
+	socket, err := config.Listen(a.ctx, "unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := give(path, owner); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	listener := &jobListener{netutil.LimitListener(socket, maxSocketConnections), task}
+	go a.sockets.Serve(listener) //nolint:errcheck // it ends when the listener is closed
+	return listener, nil
+}
+
+func (a *agent) serveReady(w http.ResponseWriter, r *http.Request) {
+	var verdict error
+	if r.Method == http.MethodDelete {
+		verdict = errors.New("it said that it was not")
+	}
+	if problem := a.setReady(caller(r), verdict); problem != "" {
+		http.Error(w, problem, http.StatusConflict)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func (a *agent) setReady(id uint64, verdict error) (problem string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := a.tasks[id]
+	switch {
+	case t == nil || !t.life.Launched:
+		return "the task is not running"
+	case !t.life.Rules.SocketProbe:
+		return "the workload does not have ready.socket: true"
+	}
+	t.life.probed(verdict, keeper.Now())
+	a.drive(t)
+	return ""
+}
+
+func (a *agent) serveEndpoints(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), endpointsTimeout)
+	defer cancel()
+	workload := r.PathValue("workload")
+	endpoints, err := []api.Endpoint(nil), uplink.ErrNoWorkload
+	if len(validation.IsDNS1123Subdomain(workload)) == 0 {
+		endpoints, err = a.link.Endpoints(ctx, caller(r), workload)
+	}
+	switch {
+	case errors.Is(err, uplink.ErrNoWorkload):
+		http.Error(w, "there is no such workload in this task's namespace", http.StatusNotFound)
+	case err != nil:
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "cannot ask the leader: "+err.Error(), http.StatusServiceUnavailable)
+	default:
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.MarshalWrite(w, map[string][]api.Endpoint{"items": endpoints}) // the caller has gone
+	}
+}

@@ -1,0 +1,134 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/agent/artifact"
+	"berth.dev/berth/internal/keeper"
+)
+
+// refusal is a failure to prepare a task that another node, or a later try, might not meet. Any other is final.
+type refusal struct {
+	reason string
+	error
+}
+
+func refuse(reason, format string, args ...any) error {
+	return &refusal{reason, fmt.Errorf(format, args...)}
+}
+
+// preparation makes everything that one attempt needs.
+type preparation struct {
+	*agent
+	*order
+	layout    keeper.Layout
+	attempt   uint32
+	furnished bool
+
+	user   *keeper.User
+	socket net.Listener
+}
+
+func (p *preparation) run(ctx context.Context) (*keeper.Command, error) {
+	if p.unreadable != nil {
+		return nil, refuse("UnsupportedSpec", "this node's berth cannot read the spec, and may need an upgrade: %v", p.unreadable)
+	}
+	if err := errors.Join(p.checkSecrets(), p.checkPorts()); err != nil {
+		return nil, err
+	}
+	var err error
+	if p.user, err = p.userOf(p.template); err != nil {
+		return nil, err
+	}
+	if p.furnished {
+		_, err := os.Lstat(homeDir(p.layout, p.ID))
+		p.furnished = err == nil
+	}
+	var download *artifact.Download
+	if p.spec.Artifact != nil && !p.furnished {
+		if download, err = p.artifacts.Get(ctx, p.spec.Artifact); err != nil {
+			return nil, artifactFailure(err)
+		}
+		defer download.Close()
+	}
+	if err := p.makeFiles(ctx, download); errors.Is(err, artifact.ErrInvalid) {
+		return nil, err
+	} else if err != nil {
+		return nil, &refusal{"FilesNotWritten", err}
+	}
+	return p.command(p.order, p.layout, p.attempt, p.user, p.spec.Command)
+}
+
+func artifactFailure(err error) error {
+	switch {
+	case errors.Is(err, artifact.ErrInvalid):
+		return err
+	case errors.Is(err, artifact.ErrWrongHash):
+		return &refusal{"ArtifactMismatch", err}
+	}
+	return &refusal{"ArtifactUnreachable", err}
+}
+
+func (p *preparation) checkSecrets() error {
+	for _, name := range p.spec.SecretNames() {
+		if _, ok := p.secrets[name]; !ok {
+			return refuse("SecretMissing", "the Secret %q does not exist in the namespace %s", name, p.namespace)
+		}
+	}
+	for variable, reference := range p.spec.SecretEnv {
+		name, key, _ := strings.Cut(reference, "/")
+		switch value, ok := p.secrets[name][key]; {
+		case !ok:
+			return refuse("SecretMissing", "the Secret %q has no key %q, which secretEnv.%s needs", name, key, variable)
+		case slices.Contains(value, 0):
+			return refuse("SecretUnusable", "secretEnv.%s: %s has a zero byte, which no variable can hold; list it under secrets instead", variable, reference)
+		}
+	}
+	return nil
+}
+
+// checkPorts looks for outside use. The leader keeps berth's own tasks apart.
+func (p *preparation) checkPorts() error {
+	host := "" // every address, unless this node is one of several on loopback
+	if address, err := netip.ParseAddr(p.link.Address()); err == nil && address.IsLoopback() {
+		host = address.String()
+	}
+	for _, port := range p.spec.Resources.Ports {
+		number := p.binding().Ports[port.Name]
+		if portTaken(port.Transport(), net.JoinHostPort(host, strconv.Itoa(int(number)))) {
+			return refuse("PortInUse", "port %d/%s is in use by something outside berth", number, port.Transport())
+		}
+	}
+	return nil
+}
+
+func portTaken(protocol api.Protocol, address string) bool {
+	// A child forked now would hold the port until it execs.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	var err error
+	if protocol == api.UDP {
+		var conn net.PacketConn
+		if conn, err = net.ListenPacket("udp", address); err == nil {
+			conn.Close()
+		}
+	} else {
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", address); err == nil {
+			listener.Close()
+		}
+	}
+	return errors.Is(err, unix.EADDRINUSE)
+}

@@ -1,0 +1,237 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/transport"
+)
+
+// order is the leader's latest word on a task. It never changes.
+type order struct {
+	transport.Assignment
+	*template
+}
+
+func (o *order) name() string { return api.TaskName(o.workload, o.Index, o.ID) }
+
+func (o *order) binding() *api.Binding { return cmp.Or(o.Binding, &api.Binding{}) }
+
+// task is a life and the things that serve it. The agent's lock guards it.
+type task struct {
+	id   uint64
+	life life
+	user *keeper.User
+	// order is nil until the leader has confirmed the task to this agent. Nothing starts or is reported until then.
+	order     *order
+	abandoned bool
+
+	noted    []byte
+	reported api.TaskState
+	// output is the last lines of the attempt outputOf.
+	output   string
+	outputOf uint32
+
+	timer         *time.Timer
+	socket        net.Listener
+	cancelPrepare context.CancelFunc
+	cancelProbe   context.CancelFunc
+	// finished is closed once the life has finished and its files are on their way out.
+	finished chan struct{}
+}
+
+func (a *agent) newTask(id uint64) *task {
+	t := &task{id: id, life: newLife(), finished: make(chan struct{})}
+	a.tasks[id] = t
+	return t
+}
+
+const noteVersion = 1
+
+// note is what the keeper stores of a task. It has nothing of the environment, the Secrets or the output.
+type note struct {
+	Version int          `msgpack:"version"`
+	Life    life         `msgpack:"life"`
+	User    *keeper.User `msgpack:"user"`
+}
+
+func (t *task) restore(data []byte) error {
+	var stored note
+	err := msgpack.Unmarshal(data, &stored)
+	if stored.Version > noteVersion {
+		return fmt.Errorf("it has format %d, from a newer berth; this one reads %d", stored.Version, noteVersion)
+	}
+	t.life, t.user = stored.Life, stored.User
+	return err
+}
+
+// tell sends the keeper a request, with the task's note if that has changed, so that the two never disagree.
+func (a *agent) tell(t *task, request keeper.Request) {
+	data, _ := msgpack.Marshal(note{noteVersion, t.life, t.user}) // plain values always encode
+	if !bytes.Equal(data, t.noted) {
+		t.noted, request.Note = data, data
+	}
+	if request.Note != nil || request.Start != nil || request.Stop != nil {
+		request.Key.Task = t.id
+		a.keeper.Send(request)
+	}
+}
+
+func (t *task) observe(record *keeper.Record) {
+	if exit := record.Exit; exit != nil && exit.StartError != "" {
+		program := "the program"
+		if t.order != nil && len(t.order.spec.Command) > 0 {
+			program = t.order.spec.Command[0] // before expansion, which could bring in a Secret
+		}
+		exit.StartError = cannotRun(program, exit.StartError)
+	}
+	t.life.observe(record, keeper.Now())
+}
+
+func cannotRun(program, cause string) string { return fmt.Sprintf("cannot run %s: %s", program, cause) }
+
+// drive does what a task needs now. It follows every event.
+func (a *agent) drive(t *task) {
+	if a.tasks[t.id] != t || a.keeper == nil {
+		return
+	}
+	now := keeper.Now()
+	next := t.life.advance(now, t.order != nil)
+	hasRoom := t.life.State.Attempt > 0 || len(a.leaving) == 0
+	if next.start && hasRoom && t.order != nil && t.cancelPrepare == nil {
+		a.prepare(t)
+	}
+	if t.life.State.Phase != api.PhasePending || t.life.State.Finished || t.life.Launched {
+		a.tell(t, keeper.Request{Stop: next.stop})
+	}
+	a.setTimer(t, next.wake, now)
+	a.setProbing(t)
+	a.report(t)
+	if t.life.State.Finished {
+		a.retire(t)
+	}
+}
+
+func (a *agent) setTimer(t *task, wake, now keeper.Instant) {
+	switch {
+	case wake == 0 && t.timer != nil:
+		t.timer.Stop()
+	case wake == 0:
+	case t.timer != nil:
+		t.timer.Reset(time.Duration(wake - now))
+	default:
+		t.timer = time.AfterFunc(time.Duration(wake-now), func() {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.drive(t)
+		})
+	}
+}
+
+func (a *agent) report(t *task) {
+	if t.order == nil || t.abandoned {
+		return
+	}
+	state := t.life.State
+	if state.Phase == api.PhasePending && (t.life.Launched || t.cancelPrepare != nil && t.order.spec.Artifact == nil) && !state.Finished {
+		return // it is about to run
+	}
+	state.Generation = t.order.Generation
+	if t.life.failed() {
+		if t.outputOf != state.Attempt {
+			t.output, t.outputOf = lastLines(a.layout.Logs, t.id, state.Attempt, t.order.secrets), state.Attempt
+		}
+		state.Outcome = new(*state.Outcome)
+		state.Outcome.Output = t.output
+	}
+	if !state.Equal(t.reported) {
+		t.reported = state
+		a.link.Report(t.id, state)
+	}
+}
+
+// prepare makes ready the next attempt, away from the lock, and then launches it.
+func (a *agent) prepare(t *task) {
+	ctx, cancel := context.WithCancel(a.ctx)
+	t.cancelPrepare = cancel
+	t.closeSocket()
+	client := a.keeper
+	p := &preparation{agent: a, order: t.order, layout: a.layout, attempt: t.life.Attempts + 1, furnished: t.life.Furnished}
+	a.workers.Go(func() {
+		defer cancel()
+		command, err := p.run(ctx)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		t.cancelPrepare, t.socket = nil, p.socket
+		if a.keeper == client && a.ctx.Err() == nil && !t.life.State.Finished && p.attempt == t.life.Attempts+1 {
+			a.launch(t, command, err)
+		}
+		a.drive(t)
+	})
+}
+
+func (a *agent) launch(t *task, command *keeper.Command, err error) {
+	if refusal, ok := errors.AsType[*refusal](err); ok {
+		a.log.Warn("refused a task", "task", t.order.name(), "reason", refusal.reason, "error", err)
+		t.life.refuse(refusal.reason, err.Error())
+		return
+	}
+	t.life.launch()
+	if err != nil {
+		now := keeper.Now()
+		t.life.exited(&keeper.Exit{At: now, StartError: err.Error(), Fatal: true}, now)
+		return
+	}
+	t.user = command.User
+	a.tell(t, keeper.Request{Start: command})
+}
+
+// retire removes a finished task's files, and once the leader has let go of it, the task.
+func (a *agent) retire(t *task) {
+	if t.cancelPrepare != nil {
+		t.cancelPrepare() // which drives the task again
+		return
+	}
+	select {
+	case <-t.finished:
+	default:
+		close(t.finished)
+		t.closeSocket()
+		layout := a.layout
+		a.workers.Go(func() {
+			a.disk <- struct{}{}
+			defer func() { <-a.disk }()
+			if err := removeTaskFiles(layout, t.id); err != nil {
+				a.log.Warn("cannot remove a task's files", "error", err)
+			}
+		})
+	}
+	if t.abandoned {
+		delete(a.tasks, t.id)
+		a.keeper.Send(keeper.Request{Key: keeper.Key{Task: t.id}, Forget: true})
+	}
+	if a.leaving[t.id] == nil {
+		return
+	}
+	if delete(a.leaving, t.id); len(a.leaving) == 0 {
+		for _, waiting := range a.tasks {
+			a.drive(waiting)
+		}
+	}
+}
+
+func (t *task) closeSocket() {
+	if t.socket != nil {
+		_ = t.socket.Close()
+		t.socket = nil
+	}
+}
