@@ -101,7 +101,7 @@ func (e *Engine) setRoom(n *node, room *Room) {
 	e.mix.supply(room, 1)
 	n.room = room
 	n.recountGPUs()
-	e.index.update(n)
+	e.index.revise(n)
 }
 
 // node finds a node, or makes the blank one that holds claims until SetNode describes it.
@@ -287,7 +287,7 @@ func (e *Engine) apply(n *node, t tenant, sign int64) {
 	if t.binding != nil && len(t.binding.GPUs) > 0 {
 		n.recountGPUs()
 	}
-	e.index.update(n)
+	e.index.revise(n)
 }
 
 func (e *Engine) register(n *node, t tenant, sign int64) {

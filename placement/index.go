@@ -20,11 +20,13 @@ type index struct {
 
 	selections map[string]*selection // by selector
 	partitions map[string]*partition // by label
+	costs      map[costShape]*costs
 }
 
 type rowRoom struct {
 	amounts  amounts
-	gpuShare int64 // the most on one device
+	gpuShare int32  // the most on one device
+	version  uint32 // of the node
 }
 
 // order is a ranking of nodes that holds for any request. The lowest key comes first.
@@ -44,7 +46,7 @@ const (
 	ordinalMask    = 1<<ordinalBits - 1
 )
 
-// maxMemos bounds the selectors, and the labels, whose answers are remembered for each node.
+// maxMemos bounds the selectors, the labels and the shapes whose answers are remembered for each node.
 const maxMemos = 512
 
 func (x *index) insert(n *node) {
@@ -60,7 +62,7 @@ func (x *index) insert(n *node) {
 	x.nodes[n.row] = n
 	x.byName, x.renumbered = slices.Insert(x.byName, x.position(n.name), n.row), false
 	x.relabel(n)
-	x.update(n)
+	x.revise(n)
 }
 
 // remove takes a node that is closed, so searches already pass over its row.
@@ -88,11 +90,16 @@ func (x *index) renumber() {
 	x.renumbered = true
 }
 
+// revise is update for a node whose room or claims have changed.
+func (x *index) revise(n *node) {
+	n.version = max(1, x.free[n.row].version+1) // it goes on rising when another node takes the row
+	x.update(n)
+}
+
 func (x *index) update(n *node) {
-	n.version++
-	room := rowRoom{amounts: n.free(current)}
+	room := rowRoom{amounts: n.free(current), version: n.version}
 	for i := range n.gpus {
-		room.gpuShare = max(room.gpuShare, n.gpus[i].share)
+		room.gpuShare = max(room.gpuShare, int32(n.gpus[i].share))
 	}
 	x.free[n.row] = room
 
@@ -202,12 +209,12 @@ func extend[T any](byRow []T, row int) []T {
 	return append(byRow, make([]T, row+1-len(byRow))...)
 }
 
-func remember[T any](memos *map[string]*T, key string, build func() *T) *T {
+func remember[K comparable, T any](memos *map[K]*T, key K, build func() *T) *T {
 	if memo := (*memos)[key]; memo != nil {
 		return memo
 	}
 	if *memos == nil || len(*memos) >= maxMemos {
-		*memos = map[string]*T{}
+		*memos = map[K]*T{}
 	}
 	memo := build()
 	(*memos)[key] = memo

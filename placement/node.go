@@ -9,8 +9,8 @@ import (
 type node struct {
 	name string
 	row  int // its place in the index
-	// version changes with anything that a ranking reads.
-	version uint64
+	// version changes with the node's room and claims.
+	version uint32
 
 	known, revoked, unschedulable bool
 	liveness                      api.Liveness
@@ -32,7 +32,8 @@ type node struct {
 	all     occupancy
 	lasting occupancy // without Batch tasks
 	gpus    []gpu     // what all claims leave
-	slack   slack     // meaningful while the node is held
+	outlook outlook
+	slack   slack // meaningful while the node is held
 }
 
 // occupancy is the claims on a node, and what they say of their neighbours.

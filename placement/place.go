@@ -134,7 +134,7 @@ func (s *search) choose(slot *Slot) *node {
 // list fills the shortlists.
 func (s *search) list() {
 	for i := range s.domains {
-		s.domains[i].shortlist, s.domains[i].bar = heap{worstFirst: true}, closedKey
+		s.domains[i] = domain{tasks: s.domains[i].tasks, shortlist: heap{worstFirst: true}, bar: closedKey}
 	}
 	if s.barred == 0 {
 		s.scan()
@@ -150,7 +150,7 @@ func (s *search) list() {
 }
 
 func (s *search) scan() {
-	need := rowRoom{s.amounts, s.gpu.share}
+	need := rowRoom{amounts: s.amounts, gpuShare: int32(s.gpu.share)}
 	for d, amount := range need.amounts {
 		if amount == 0 {
 			need.amounts[d] = math.MinInt64
@@ -173,9 +173,15 @@ func (s *search) scan() {
 			has.amounts[memory] < need.amounts[memory] || has.amounts[capacity] < need.amounts[capacity] {
 			continue
 		}
-		if !s.selected.refuses(row) {
-			s.offer(d, s.index.nodes[row])
+		if s.selected.refuses(row) {
+			continue
 		}
+		if d.costly && key&acceleratorKey != 0 {
+			if cost := s.cost(row); cost > d.costBar || cost == d.costBar && key >= d.keyBar {
+				continue
+			}
+		}
+		s.offer(d, s.index.nodes[row])
 	}
 }
 
@@ -188,7 +194,7 @@ func (s *search) offer(d *domain, n *node) {
 		if c.stranded = math.MinInt64; full && !c.less(&list.top().rank) {
 			return
 		}
-		c.stranded = s.mix.cost(n, s.Request)
+		c.stranded = s.cost(n.row)
 	}
 	if full && !c.less(&list.top().rank) || !s.takes(n, nil) {
 		return
@@ -198,9 +204,14 @@ func (s *search) offer(d *domain, n *node) {
 	} else if list.push(c); len(list.items) < s.wanted {
 		return
 	}
-	// When only its key can still speak against the worst of the list, keys alone decide.
+	// Once only its cost and key can speak against the worst of the list, those alone decide.
 	worst := &list.top().rank
-	if worst.tier&^(tierAccelerator|tierLeastWanted) == tierMoves && s.rules.Performance == nil && !s.weighsStranding(worst) {
+	if worst.tier&^(tierAccelerator|tierLeastWanted) != tierMoves || s.rules.Performance != nil {
+		return
+	}
+	if d.costly = s.weighsStranding(worst); d.costly {
+		d.costBar, d.keyBar = worst.stranded, worst.key
+	} else {
 		d.bar = worst.key
 	}
 }

@@ -44,6 +44,7 @@ type ranker struct {
 	spreads   bool // the workload's own tasks count against a node
 	preferred []*selection
 	tasks     tenancy
+	costs     *costs // nil until needed
 	// partition is nil without spreadBy, and then there is one domain.
 	partition *partition
 	domains   []domain
@@ -56,6 +57,9 @@ type domain struct {
 	shortlist heap
 	// bar is a key from which on no node can enter the shortlist.
 	bar int64
+	// If costly is set, a node with free GPU can enter only by costing less than costBar, or as much with a key below keyBar.
+	costly          bool
+	costBar, keyBar int64
 }
 
 // unlabelled counts as the tasks of the nodes that lack the spreadBy label, so that they come last.
@@ -128,7 +132,7 @@ func (k *ranker) weighsStranding(r *rank) bool {
 func (k *ranker) rank(n *node) rank {
 	r := k.roughRank(n)
 	if k.weighsStranding(&r) {
-		r.stranded = k.mix.cost(n, k.Request)
+		r.stranded = k.cost(n.row)
 	}
 	return r
 }
@@ -175,7 +179,7 @@ func (k *ranker) standing(n *node, slot *Slot) standing {
 type candidate struct {
 	rank
 	node    *node
-	version uint64
+	version uint32
 }
 
 // heap keeps its best candidate on top, or its worst while it is being filled.

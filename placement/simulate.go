@@ -1,0 +1,235 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"berth.dev/berth/api"
+)
+
+// Simulation is where the indexes that have no task would go.
+type Simulation struct {
+	Placements []Placement `json:"placements"`
+	Unplaced   []Unplaced  `json:"unplaced"`
+}
+
+// Placement is one index that found a node.
+type Placement struct {
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload"`
+	Index     int32  `json:"index"`
+	Node      string `json:"node"`
+	api.Binding
+}
+
+// Unplaced is one index that fits nowhere.
+type Unplaced struct {
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload"`
+	Index     int32  `json:"index"`
+	// Node is set for a sticky or PerNode index, which can run only there.
+	Node string `json:"node,omitempty"`
+	// Reasons counts the nodes that fail each constraint.
+	Reasons     map[string]int `json:"reasons"`
+	NearestMiss string         `json:"nearestMiss,omitempty"`
+	Note        string         `json:"note,omitempty"`
+}
+
+// Simulate reads valid Nodes, Tasks, Revocations and Workloads, no two of a kind with one name, and
+// ignores other kinds. Live Tasks hold their room. The indexes that have none are placed one
+// Workload after another, in the order given. A Node that gives no trust or liveness is paired and alive.
+func Simulate(objects []api.Object, now time.Time) *Simulation {
+	s := &simulator{engine: NewEngine(), now: now, workloads: map[workloadID]*simulated{}, refusals: map[string]Unplaced{}}
+	s.Placements, s.Unplaced = []Placement{}, []Unplaced{}
+	var (
+		workloads   []*simulated
+		tasks       []*api.Task
+		revocations []api.RevocationSpec
+	)
+	for _, object := range objects {
+		switch o := object.(type) {
+		case *api.Node:
+			n := *o
+			n.Spec.Trust, n.Status.Liveness = cmp.Or(n.Spec.Trust, api.TrustPaired), cmp.Or(n.Status.Liveness, api.Alive)
+			s.engine.SetNode(&n)
+			s.nodes = append(s.nodes, &n)
+		case *api.Workload:
+			w := &simulated{Workload: o, request: NewRequest(o.Namespace, o.Name, &o.Spec)}
+			workloads, s.workloads[w.request.workload] = append(workloads, w), w
+		case *api.Task:
+			tasks = append(tasks, o)
+		case *api.Revocation:
+			revocations = append(revocations, o.Spec)
+		}
+	}
+	s.engine.SetRevocations(revocations)
+	s.claim(tasks)
+	slices.SortFunc(s.nodes, func(a, b *api.Node) int { return cmp.Compare(a.Name, b.Name) })
+	for _, w := range workloads {
+		if w.DeletionTimestamp == nil {
+			s.place(w)
+		}
+	}
+	return &s.Simulation
+}
+
+type simulator struct {
+	Simulation
+	engine    *Engine
+	now       time.Time
+	nodes     []*api.Node
+	workloads map[workloadID]*simulated
+	// refusals has, by shape, those found since the last placement.
+	refusals map[string]Unplaced
+}
+
+type simulated struct {
+	*api.Workload
+	request *Request
+	tasks   []*api.Task
+}
+
+// claim adds the live tasks. A node's free memory reflects those that have started.
+func (s *simulator) claim(tasks []*api.Task) {
+	pending := map[string]int64{}
+	for _, t := range tasks {
+		w := s.workloads[workloadID{t.Namespace, t.Spec.Workload}]
+		if w != nil {
+			w.tasks = append(w.tasks, t)
+		}
+		if !live(t) {
+			continue
+		}
+		c := Claim{t.Spec.Node, unattributed(t), t.Spec.Index, &t.Spec.Binding}
+		if w != nil {
+			c.Request = w.request.holding(t)
+		}
+		s.engine.Add(c)
+		if t.Status.Phase == api.PhasePending {
+			pending[c.Node] = min(maxAmount, pending[c.Node]+c.Request.amounts[memory])
+		}
+	}
+	for _, n := range s.nodes {
+		vitals := vitalsOf(&n.Status)
+		vitals.PendingMemory = pending[n.Name]
+		s.engine.SetVitals(n.Name, vitals)
+	}
+}
+
+func live(t *api.Task) bool { return t.Status.FinishedAt == nil }
+
+// unattributed is the request of a task whose workload is not known. It holds what it is bound to.
+func unattributed(t *api.Task) *Request { return (&Request{}).holding(t) }
+
+// holding is r, with any port that the task holds from an earlier spec. Its protocol is not known, so both are held.
+func (r *Request) holding(t *api.Task) *Request {
+	held := r
+	for name := range t.Spec.Ports {
+		if !slices.ContainsFunc(r.ports, func(p portRequest) bool { return p.name == name }) {
+			held = new(*held)
+			held.ports = append(slices.Clip(held.ports), portRequest{name, port{}}, portRequest{name, port{udp: true}})
+		}
+	}
+	return held
+}
+
+// covers reports whether a task leaves its index nothing to place: it runs, or it has settled it.
+func (w *simulated) covers(t *api.Task) bool {
+	if live(t) {
+		return true
+	}
+	if t.Status.Phase == api.PhaseCanceled || t.Spec.Stop != "" {
+		return false
+	}
+	// An edit that changes how tasks run starts the work afresh, and the status then counts none as settled.
+	status := &w.Status
+	return t.Spec.WorkloadGeneration == 0 || t.Spec.WorkloadGeneration >= w.Generation ||
+		status.ObservedGeneration == w.Generation && status.Succeeded+status.Failed > 0
+}
+
+func (s *simulator) slots(w *simulated) (slots []Slot) {
+	indexes, nodes, previous := map[int32]bool{}, map[string]bool{}, map[int32]string{}
+	for _, t := range w.tasks {
+		if previous[t.Spec.Index] = t.Spec.Node; w.covers(t) {
+			indexes[t.Spec.Index], nodes[t.Spec.Node] = true, true
+		}
+	}
+	if w.Spec.Mode == api.ModePerNode {
+		var index int32
+		for _, n := range s.nodes {
+			if !nodes[n.Name] && s.engine.Suits(w.request, n.Name) {
+				for indexes[index] {
+					index++
+				}
+				slots, indexes[index] = append(slots, Slot{Index: index, Node: n.Name}), true
+			}
+		}
+		return slots
+	}
+	bound := map[int32]string{}
+	for _, binding := range w.Status.Bindings {
+		if w.Spec.Placement.Sticky {
+			bound[binding.Index] = binding.Node
+		}
+	}
+	for index := range w.Spec.ReplicaCount() {
+		if !indexes[index] {
+			slots = append(slots, Slot{Index: index, Node: bound[index], Prefer: previous[index]})
+		}
+	}
+	return slots
+}
+
+func (s *simulator) place(w *simulated) {
+	d := Demand{Request: w.request, Slots: s.slots(w)}
+	placed := s.engine.Place(d, s.now)
+	if len(placed) > 0 && len(s.refusals) > 0 {
+		s.refusals = map[string]Unplaced{}
+	}
+	var refusal *Unplaced
+	for _, slot := range d.Slots {
+		if len(placed) > 0 && placed[0].Index == slot.Index {
+			c := placed[0]
+			s.Placements = append(s.Placements, Placement{w.Namespace, w.Name, c.Index, c.Node, *cmp.Or(c.Binding, &api.Binding{})})
+			placed = placed[1:]
+			continue
+		}
+		gang := w.Spec.Placement.Gang
+		if refusal == nil || !gang && refusal.Node != slot.Node {
+			asked := Demand{Request: w.request, Slots: []Slot{slot}}
+			if gang {
+				asked = d
+			}
+			refusal = new(s.refuse(asked))
+		}
+		refusal.Namespace, refusal.Workload, refusal.Index, refusal.Node = w.Namespace, w.Name, slot.Index, slot.Node
+		s.Unplaced = append(s.Unplaced, *refusal)
+	}
+}
+
+// refuse explains a demand that Place has refused.
+func (s *simulator) refuse(d Demand) Unplaced {
+	var shape string
+	if d.Slots[0].Node == "" {
+		shape = d.Request.shape()
+	}
+	if known, ok := s.refusals[shape]; ok {
+		return known
+	}
+	shortfall := s.engine.Explain(d, s.now)
+	if shortfall == nil { // a refusal is a lesson to the GPU policy, which may then find a way for a gang
+		shortfall = &api.Shortfall{Note: "the gang did not fit as a whole"}
+	}
+	u := Unplaced{Reasons: map[string]int{}, NearestMiss: shortfall.NearestMiss, Note: shortfall.Note}
+	for _, c := range shortfall.Constraints {
+		u.Reasons[c.Constraint] = c.Nodes
+	}
+	if shortfall.Nodes == 0 {
+		u.Note = Describe(shortfall)
+	}
+	if shape != "" {
+		s.refusals[shape] = u
+	}
+	return u
+}
