@@ -1,6 +1,9 @@
 package placement
 
-import "math/bits"
+import (
+	"math/bits"
+	"slices"
+)
 
 // Constraint names a rule that a node must meet to take a task.
 type Constraint string
@@ -29,6 +32,9 @@ var constraints = [...]Constraint{
 	NodeRevoked, Liveness, Unschedulable, FactsExpired, Trust, WorkloadRevoked, Selector, CoResidency,
 	MaxPerNode, CPU, Memory, Capacity, GPU, Ports, Capabilities, Performance,
 }
+
+// Constraints lists them all, in the order of evaluation.
+func Constraints() []Constraint { return slices.Clone(constraints[:]) }
 
 // failures is a set of constraints, with one bit for each in the order above.
 type failures uint16

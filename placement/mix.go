@@ -193,12 +193,14 @@ func (m *mix) price(model string) float64 {
 			all += devices
 		}
 		for _, set := range slices.Sorted(maps.Keys(m.wanted)) { // in order, so that the sums round alike
+			names := strings.Split(set, modelSeparator)
+			models := slices.DeleteFunc(slices.Collect(maps.Keys(m.devices)), func(model string) bool { return !namesModel(names, model) })
 			var devices int64
-			for model := range strings.SplitSeq(set, modelSeparator) {
+			for _, model := range models {
 				devices += m.devices[model]
 			}
-			for model := range strings.SplitSeq(set, modelSeparator) {
-				m.prices[model] += m.wanted[set] * float64(all) / float64(max(1, devices))
+			for _, model := range models {
+				m.prices[model] += m.wanted[set] * float64(all) / float64(devices)
 			}
 		}
 	}

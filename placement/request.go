@@ -44,7 +44,11 @@ type gpuRequest struct {
 }
 
 func (g *gpuRequest) accepts(model string) bool {
-	return len(g.models) == 0 || slices.Contains(g.models, model)
+	return len(g.models) == 0 || namesModel(g.models, model)
+}
+
+func namesModel(names []string, model string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return name == model || api.ModelMatches(name, model) })
 }
 
 type portRequest struct {

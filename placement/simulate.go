@@ -87,14 +87,18 @@ type simulator struct {
 type simulated struct {
 	*api.Workload
 	request *Request
-	tasks   []*api.Task
+	tasks   []*api.Task // the oldest first
 }
 
 // claim adds the live tasks. A node's free memory reflects those that have started.
 func (s *simulator) claim(tasks []*api.Task) {
+	slices.SortStableFunc(tasks, func(a, b *api.Task) int { return cmp.Compare(a.Spec.FencingToken, b.Spec.FencingToken) })
 	pending := map[string]int64{}
 	for _, t := range tasks {
 		w := s.workloads[workloadID{t.Namespace, t.Spec.Workload}]
+		if w != nil && w.UID != "" && len(t.OwnerReferences) > 0 && t.OwnerReferences[0].UID != w.UID {
+			w = nil // the task is left from an earlier workload of this name
+		}
 		if w != nil {
 			w.tasks = append(w.tasks, t)
 		}
@@ -106,7 +110,7 @@ func (s *simulator) claim(tasks []*api.Task) {
 			c.Request = w.request.holding(t)
 		}
 		s.engine.Add(c)
-		if t.Status.Phase == api.PhasePending {
+		if t.Status.Attempt == 0 {
 			pending[c.Node] = min(maxAmount, pending[c.Node]+c.Request.amounts[memory])
 		}
 	}
@@ -117,7 +121,9 @@ func (s *simulator) claim(tasks []*api.Task) {
 	}
 }
 
-func live(t *api.Task) bool { return t.Status.FinishedAt == nil }
+func live(t *api.Task) bool {
+	return t.Status.FinishedAt == nil && t.Status.Phase != api.PhaseCanceled && t.Status.Phase != api.PhaseExhausted
+}
 
 // unattributed is the request of a task whose workload is not known. It holds what it is bound to.
 func unattributed(t *api.Task) *Request { return (&Request{}).holding(t) }
@@ -134,26 +140,36 @@ func (r *Request) holding(t *api.Task) *Request {
 	return held
 }
 
-// covers reports whether a task leaves its index nothing to place: it runs, or it has settled it.
-func (w *simulated) covers(t *api.Task) bool {
-	if live(t) {
-		return true
-	}
-	if t.Status.Phase == api.PhaseCanceled || t.Spec.Stop != "" {
+// settles reports whether a finished task ended in a way that leaves its index done, well or badly.
+func (w *simulated) settles(t *api.Task) bool {
+	if t.Status.Phase == api.PhaseCanceled || t.Status.Phase == api.PhasePending {
 		return false
 	}
-	// An edit that changes how tasks run starts the work afresh, and the status then counts none as settled.
-	status := &w.Status
-	return t.Spec.WorkloadGeneration == 0 || t.Spec.WorkloadGeneration >= w.Generation ||
-		status.ObservedGeneration == w.Generation && status.Succeeded+status.Failed > 0
+	return t.Spec.Stop == "" || t.Status.Phase == api.PhaseSucceeded && w.request.batch && !w.request.rules.Gang
+}
+
+// covering is the tasks that leave their indexes nothing to place.
+func (w *simulated) covering() (tasks []*api.Task) {
+	// An edit may have started the work afresh. The status counts the tasks that still settle an index: the newest.
+	settled := w.Status.Succeeded + w.Status.Failed
+	for _, t := range slices.Backward(w.tasks) {
+		edited := 0 < t.Spec.WorkloadGeneration && t.Spec.WorkloadGeneration < w.Generation
+		if live(t) {
+			tasks = append(tasks, t)
+		} else if w.settles(t) && (!edited || settled > 0) {
+			tasks, settled = append(tasks, t), settled-1
+		}
+	}
+	return tasks
 }
 
 func (s *simulator) slots(w *simulated) (slots []Slot) {
 	indexes, nodes, previous := map[int32]bool{}, map[string]bool{}, map[int32]string{}
 	for _, t := range w.tasks {
-		if previous[t.Spec.Index] = t.Spec.Node; w.covers(t) {
-			indexes[t.Spec.Index], nodes[t.Spec.Node] = true, true
-		}
+		previous[t.Spec.Index] = t.Spec.Node
+	}
+	for _, t := range w.covering() {
+		indexes[t.Spec.Index], nodes[t.Spec.Node] = true, true
 	}
 	if w.Spec.Mode == api.ModePerNode {
 		var index int32

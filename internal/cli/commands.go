@@ -27,9 +27,11 @@ func (a *app) sections() []section {
 			a.statusCommand(),
 			a.getCommand(),
 			a.describeCommand(),
+			a.whyCommand(),
 			a.logsCommand(),
 			a.endpointsCommand(),
 			a.historyCommand(),
+			a.simulateCommand(),
 		}},
 
 		{"Manage nodes and trust", []*cobra.Command{
