@@ -21,12 +21,12 @@ const (
 	probeFailures = 3
 )
 
-// probeInterval adds at most a tenth to the time that a task takes to become ready.
-func probeInterval(sinceStart time.Duration, passing bool) time.Duration {
+// probeInterval adds about a tenth to the time that a task takes to become ready, and eases off when probes are slow.
+func probeInterval(sinceStart, lastTook time.Duration, passing bool) time.Duration {
 	if passing {
 		return steadyProbeInterval
 	}
-	return min(max(sinceStart/10, 5*time.Millisecond), steadyProbeInterval)
+	return min(max(sinceStart/10, 2*lastTook, 5*time.Millisecond), steadyProbeInterval)
 }
 
 var probeClient = &http.Client{
@@ -71,6 +71,7 @@ func (t *task) stopProbing() {
 func (a *agent) probe(ctx context.Context, t *task, passing bool, check func(context.Context) error) {
 	began := time.Now()
 	for failures := 0; ; {
+		asked := time.Now()
 		limited, cancel := context.WithTimeout(ctx, probeTimeout)
 		err := check(limited)
 		cancel()
@@ -87,7 +88,7 @@ func (a *agent) probe(ctx context.Context, t *task, passing bool, check func(con
 			}
 			a.mu.Unlock()
 		}
-		if !sleep(ctx, probeInterval(time.Since(began), passing)) {
+		if !sleep(ctx, probeInterval(time.Since(began), time.Since(asked), passing)) {
 			return
 		}
 	}

@@ -106,8 +106,7 @@ func (a *agent) drive(t *task) {
 	}
 	now := keeper.Now()
 	next := t.life.advance(now, t.order != nil)
-	hasRoom := t.life.State.Attempt > 0 || len(a.leaving) == 0
-	if next.start && hasRoom && t.order != nil && t.cancelPrepare == nil {
+	if next.start && a.hasRoom(t) && t.order != nil && t.cancelPrepare == nil {
 		a.prepare(t)
 	}
 	if t.life.State.Phase != api.PhasePending || t.life.State.Finished || t.life.Launched {
@@ -120,6 +119,9 @@ func (a *agent) drive(t *task) {
 		a.retire(t)
 	}
 }
+
+// hasRoom is false for a new task while one that the leader has given up may still hold its memory, ports or devices.
+func (a *agent) hasRoom(t *task) bool { return t.life.State.Attempt > 0 || len(a.leaving) == 0 }
 
 func (a *agent) setTimer(t *task, wake, now keeper.Instant) {
 	switch {
@@ -172,7 +174,8 @@ func (a *agent) prepare(t *task) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		t.cancelPrepare, t.socket = nil, p.socket
-		if a.keeper == client && a.ctx.Err() == nil && !t.life.State.Finished && p.attempt == t.life.Attempts+1 {
+		stillWanted := a.ctx.Err() == nil && !t.life.State.Finished && t.life.Stop == "" && a.hasRoom(t)
+		if stillWanted && a.keeper == client && p.attempt == t.life.Attempts+1 {
 			a.launch(t, command, err)
 		}
 		a.drive(t)
