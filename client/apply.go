@@ -102,6 +102,7 @@ type editable struct {
 	Data       members `json:"data"`
 	StringData members `json:"stringData"`
 	Type       string  `json:"type"`
+	Immutable  *bool   `json:"immutable"`
 }
 
 func editableOf(obj api.Object) (e editable, err error) {
@@ -131,7 +132,7 @@ func (e editable) patchTo(wanted editable, kind api.Kind) []operation {
 		patch = appendMembers(patch, "/spec", e.Spec, wanted.Spec)
 	case api.KindSecret:
 		patch = append(patch, operation{"add", "/data", wanted.Data}, operation{"add", "/stringData", wanted.StringData},
-			operation{"add", "/type", wanted.Type})
+			operation{"add", "/type", wanted.Type}, operation{"add", "/immutable", wanted.Immutable})
 	}
 	return patch
 }

@@ -8,10 +8,10 @@ import (
 	"berth.dev/berth/api"
 )
 
-// CommitProgress is the state of a Commit and of the workloads that it changes.
+// CommitProgress is the state of a Commit and of the workloads that it waits for.
 type CommitProgress struct {
 	Commit *api.Commit
-	// Workloads has, by name, those that it created or updated. It is empty until the
+	// Workloads has, by name, those in its plan. It is empty until the
 	// Commit is Committed, and is valid only during the call that receives it.
 	Workloads map[string]*api.Workload
 }
@@ -34,7 +34,6 @@ func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress f
 	state := CommitProgress{Commit: commit, Workloads: map[string]*api.Workload{}}
 	var commits <-chan item[*api.Commit]
 	var workloads <-chan item[*api.Workload]
-	var changed map[string]bool
 	if !commit.Status.Phase.Finished() {
 		commits = pump(ctx, c.follow[api.Commit](ctx, commit.Namespace, commit.Name))
 	}
@@ -48,9 +47,8 @@ func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress f
 		if state.Commit.Status.Phase.Finished() {
 			return state.Commit, nil
 		}
-		if progress != nil && changed == nil && state.Commit.Status.Phase != api.CommitPlanned {
-			changed = changedWorkloads(state.Commit)
-			workloads = pump(ctx, c.followWorkloads(ctx, commit.Namespace, changed))
+		if progress != nil && workloads == nil && state.Commit.Status.Phase != api.CommitPlanned {
+			workloads = pump(ctx, c.followWorkloads(ctx, commit))
 		}
 		select {
 		case next := <-commits:
@@ -69,29 +67,21 @@ func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress f
 	}
 }
 
-func changedWorkloads(commit *api.Commit) map[string]bool {
-	names := map[string]bool{}
-	for _, change := range commit.Status.Changes {
-		if change.Action != api.ActionDelete {
-			names[change.Workload] = true
-		}
-	}
-	return names
-}
-
-// followWorkloads yields each state of the named workloads.
-func (c *Client) followWorkloads(ctx context.Context, namespace string, names map[string]bool) iter.Seq2[*api.Workload, error] {
+// followWorkloads yields each state of the workloads in a plan.
+func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) iter.Seq2[*api.Workload, error] {
 	return func(yield func(*api.Workload, error) bool) {
-		if len(names) == 0 {
-			return
-		}
 		var options ListOptions
-		if len(names) == 1 {
-			for name := range names {
-				options = Named(name)
-			}
+		names := map[string]bool{}
+		for _, w := range plan.Spec.Workloads {
+			names[w.Name] = true
 		}
-		for event, err := range c.Watch[api.Workload](ctx, namespace, options) {
+		switch len(names) {
+		case 0:
+			return
+		case 1:
+			options = Named(plan.Spec.Workloads[0].Name)
+		}
+		for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, options) {
 			wanted := err != nil || (event.Type == Added || event.Type == Modified) && names[event.Object.Name]
 			if wanted && !yield(event.Object, err) {
 				return

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"reflect"
 	"strconv"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -95,6 +96,9 @@ func collectionPath(kind api.Kind, namespace string) (string, error) {
 	if resource.New == nil {
 		return "", fmt.Errorf("berth has no kind %q", kind)
 	}
+	if strings.Contains(namespace, "/") {
+		return "", apierrors.NewBadRequest(fmt.Sprintf("%q is not the name of a namespace", namespace))
+	}
 	path := groupPath
 	if resource.Group == "" {
 		path = "/api/" + api.Version
@@ -105,10 +109,10 @@ func collectionPath(kind api.Kind, namespace string) (string, error) {
 	return path + "/" + resource.Plural, nil
 }
 
-// objectPath refuses an empty name, which would address the whole collection.
+// objectPath refuses a name that would address the whole collection, or a part of an object.
 func (c *Client) objectPath(kind api.Kind, namespace, name string) (string, error) {
-	if name == "" {
-		return "", apierrors.NewBadRequest(fmt.Sprintf("the name of the %s is empty", kind))
+	if name == "" || strings.Contains(name, "/") {
+		return "", apierrors.NewBadRequest(fmt.Sprintf("%q is not the name of a %s", name, kind))
 	}
 	path, err := collectionPath(kind, cmp.Or(namespace, c.Namespace()))
 	return path + "/" + url.PathEscape(name), err

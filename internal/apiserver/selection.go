@@ -47,7 +47,9 @@ var (
 		api.KindTask: {
 			"spec.workload": ofRecord(func(t *fsm.Task) string { return t.Template.Workload }),
 			"spec.node":     ofRecord(func(t *fsm.Task) string { return t.Node }),
-			"status.phase":  ofObject(func(t *api.Task) string { return string(t.Status.Phase) }),
+			"status.phase":  ofRecord(func(t *fsm.Task) string { return string(t.State.Phase) }),
+			// An attempt has ended, or the node refuses the task.
+			"status.hasOutcome": ofRecord(func(t *fsm.Task) string { return strconv.FormatBool(t.State.Outcome != nil) }),
 		},
 		api.KindCommit: {"status.phase": ofRecord(func(c *fsm.Commit) string { return string(c.Phase()) })},
 		api.KindNode: {

@@ -205,7 +205,7 @@ func (c *call) propose(command *fsm.Command) (fsm.Result, error) {
 			return result, result.Err
 		}
 		// The first conflict may come from a hold that has ended since.
-		if held := c.awaitCatalog(patience); !held && !first || time.Now().After(patience) {
+		if held := c.awaitCatalog(patience); !held && !first || !time.Now().Before(patience) {
 			return result, result.Err
 		}
 	}

@@ -1,0 +1,260 @@
+package apiserver_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"berth.dev/berth/fsm"
+	"berth.dev/berth/internal/apiserver"
+	"berth.dev/berth/internal/apiserver/apitest"
+)
+
+func TestCreate(t *testing.T) {
+	c := newCaller(t)
+	created := c.create("web", `,"uid":"mine","generation":7`, "").has("spec.replicas", "1").has("metadata.generation", "1")
+	if created.at("metadata.uid") == "mine" || c.Linearized.Load() != 0 {
+		t.Errorf("uid %s, %d linearizable reads", created.at("metadata.uid"), c.Linearized.Load())
+	}
+	c.get(workloads+"/web").has("metadata.uid", created.at("metadata.uid"))
+	c.do("POST "+workloads, workload("web", "", "")).is(409).has("reason", "AlreadyExists")
+	c.create("", `,"generateName":"`+strings.Repeat("j", 62)+`-"`, "").mentions(`"name":"jjj`)
+	c.do("POST "+workloads, "metadata: {name: from-yaml}\nspec: {command: [&a x, *a]}", asYAML).is(201).has("spec.command", "[x x]")
+
+	c.do("POST "+workloads+"?dryRun=All", workload("dry", "", "")).is(201).has("metadata.resourceVersion", "<nil>")
+	c.do("GET "+workloads+"/dry", "").is(404).has("details.kind", "workloads")
+	if warned := c.create("typo", "", `,"replica":2`); !strings.Contains(warned.header.Get("Warning"), "spec.replica") {
+		t.Errorf("warnings: %v", warned.header)
+	}
+}
+
+func TestBadRequestsChangeNothing(t *testing.T) {
+	c := newCaller(t)
+	c.AddNode("n1")
+	c.create("web", "", "")
+	before := c.State().View().Revision()
+	nested := strings.Repeat("[", 100) + strings.Repeat("]", 100)
+	aliases := "a: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1000) + "]"
+	copies := `[{"op":"add","path":"/x","value":["` + strings.Repeat("x", 1000) + `"]}` + strings.Repeat(`,{"op":"copy","from":"/x","path":"/x/-"}`, 40) + "]"
+
+	for name, test := range map[string]struct {
+		request, body, header string
+		code                  int
+		mentions              string
+	}{
+		"invalid spec":      {"POST " + workloads, workload("a", "", `,"replicas":-1`), "", 422, "spec.replicas"},
+		"wrong type":        {"POST " + workloads, workload("a", "", `,"replicas":"two"`), "", 400, "replicas"},
+		"wrong kind":        {"POST " + workloads, `{"kind":"Secret"}`, "", 400, "not a Workload"},
+		"unknown field":     {"POST " + workloads + "?fieldValidation=Strict", workload("a", "", `,"Replicas":1`), "", 400, "spec.Replicas"},
+		"duplicate in YAML": {"POST " + workloads + "?fieldValidation=Strict", "kind: a\nkind: b", asYAML, 400, "already set"},
+		"other namespace":   {"POST " + workloads, workload("a", `,"namespace":"b"`, ""), "", 400, "namespace"},
+		"no namespace":      {"POST " + group + "/namespaces/b/workloads", workload("a", "", ""), "", 404, "namespaces"},
+		"all namespaces":    {"DELETE " + group + "/workloads", "", "", 405, ""},
+		"mistyped dry run":  {"POST " + workloads + "?dryRun=yes", workload("a", "", ""), "", 422, "dryRun"},
+		"bad escape":        {"DELETE " + workloads + "?labelSelector=a%zz", "", "", 400, "query"},
+		"too large":         {"POST " + workloads, strings.Repeat(" ", apiserver.MaxBody+1), "", 413, "limit"},
+		"too deep":          {"PATCH " + workloads + "/web", `{"a":` + nested + "}", merge, 400, "nests"},
+		"too deep in YAML":  {"POST " + workloads, "a: " + nested, asYAML, 400, "nests"},
+		"aliases":           {"POST " + workloads, aliases, asYAML, 413, "limit"},
+		"many objects":      {"POST " + commits, `{"spec":{"workloads":[` + strings.Repeat("{},", 200_000) + "{}]}}", "", 413, "objects"},
+		"copies":            {"PATCH " + workloads + "/web", copies, jsonPatch, 422, "limit"},
+		"failed test":       {"PATCH " + workloads + "/web", `[{"op":"test","path":"/spec/replicas","value":5}]`, jsonPatch, 422, ""},
+		"rename":            {"PATCH " + workloads + "/web", `{"metadata":{"name":"b"}}`, merge, 400, "name"},
+		"stale patch":       {"PATCH " + workloads + "/web", `{"metadata":{"resourceVersion":"1"}}`, merge, 409, "modified"},
+		"patch type":        {"PATCH " + workloads + "/web", `{}`, "", 415, "merge-patch"},
+		"no version":        {"PUT " + workloads + "/web", workload("web", "", ""), "", 422, "resourceVersion"},
+		"other uid":         {"DELETE " + workloads + "/web", `{"preconditions":{"uid":"x"}}`, "", 409, "uid"},
+		"version zero":      {"DELETE " + workloads + "/web", `{"preconditions":{"resourceVersion":"0"}}`, "", 409, ""},
+		"create a task":     {"POST " + tasks, "{}", "", 405, ""},
+		"create a node":     {"POST " + group + "/nodes", "{}", "", 405, ""},
+		"apply a new node":  {"PATCH " + group + "/nodes/n2?fieldManager=a", `{"apiVersion":"berth.dev/v1","kind":"Node"}`, apply, 404, ""},
+		"protobuf workload": {"POST " + workloads, "k8s\x00", "Content-Type: application/vnd.kubernetes.protobuf", 415, ""},
+		"revoke oneself":    {"POST " + group + "/revocations", `{"metadata":{"name":"r"},"spec":{"type":"user","value":"admin"}}`, "", 403, "lock"},
+		"token lifetime":    {"POST " + group + "/tokens", `{"ttl":"soon"}`, "", 400, "ttl"},
+		"unknown path":      {"GET " + workloads + "/web/nothing", "", "", 404, ""},
+		"unknown form":      {"GET " + workloads, "", "Accept: text/csv", 406, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := c
+			c.t = t
+			c.do(test.request, test.body, test.header).is(test.code).has("kind", "Status").mentions(test.mentions)
+		})
+	}
+	if after := c.State().View().Revision(); after != before {
+		t.Errorf("the revision went from %d to %d", before, after)
+	}
+}
+
+func TestReplaceAndPatch(t *testing.T) {
+	c := newCaller(t)
+	const web = workloads + "/web"
+	first := c.create("web", `,"labels":{"a":"1"}`, `,"env":{"A":"1"}`)
+	proposed := c.Proposed.Load()
+	c.do("PUT "+web, first.text).is(200).has("metadata.resourceVersion", first.version())
+	if c.Proposed.Load() != proposed {
+		t.Error("a write that changes nothing reached the log")
+	}
+
+	c.do("PUT "+web, workload("web", `,"resourceVersion":"`+first.version()+`"`, `,"env":{"B":"2"}`)).is(200).
+		has("spec.env", "map[B:2]").has("metadata.labels", "<nil>").has("metadata.generation", "2")
+	c.do("PUT "+web, first.text).is(409).has("reason", "Conflict")
+	c.do("PATCH "+web, `{"spec":{"env":{"B":null,"C":"3"}}}`, merge).is(200).has("spec.env", "map[C:3]")
+	c.do("PATCH "+web, `[{"op":"add","path":"/spec/command/-","value":"x"}]`, jsonPatch).is(200).has("spec.command", "[true x]")
+	last := c.do("PATCH "+web, `{"spec":{"env":{"$patch":"replace","D":"4"}}}`, strategic).is(200).has("spec.env", "map[D:4]")
+	c.do("PATCH "+web+"?dryRun=All", `{"spec":{"replicas":9}}`, merge).is(200).has("spec.replicas", "9").has("metadata.resourceVersion", last.version())
+	c.get(web).has("spec.replicas", "1")
+}
+
+func TestConcurrentPatchesAllLand(t *testing.T) {
+	c := newCaller(t)
+	c.create("web", "", "")
+	const writers = 30
+	var wg sync.WaitGroup
+	for i := range writers {
+		wg.Go(func() { c.do("PATCH "+workloads+"/web", fmt.Sprintf(`{"spec":{"env":{"V%d":"x"}}}`, i), merge) })
+	}
+	wg.Wait()
+	if env := c.get(workloads + "/web").at("spec.env"); strings.Count(env, ":x") != writers {
+		t.Errorf("env is %s", env)
+	}
+}
+
+func TestScaleAndStatus(t *testing.T) {
+	c := newCaller(t)
+	const web = workloads + "/web"
+	c.create("web", "", "")
+	scale := c.get(web+"/scale").has("kind", "Scale").has("spec.replicas", "1")
+	c.do("PUT "+web+"/scale", `{"metadata":{"name":"web"},"spec":{"replicas":4}}`).is(200).has("spec.replicas", "4")
+	c.do("PUT "+web+"/scale", scale.text).is(409)
+	c.do("PATCH "+web+"/scale", `{"spec":{"replicas":-1}}`, merge).is(422)
+	c.do("PATCH "+web+"/scale", `{"spec":{"replicas":0}}`, merge).is(200)
+
+	c.do("PATCH "+web+"/status", `{"spec":{"replicas":5},"status":{"ready":77}}`, merge).is(200).has("status.ready", "77").has("spec.replicas", "0")
+	c.do("PATCH "+web, `{"status":{"ready":77}}`, merge).is(200).has("status.ready", "0")
+	c.get(web).has("status.ready", "0").has("spec.replicas", "0")
+}
+
+func TestSpecsThatCannotChange(t *testing.T) {
+	c := newCaller(t)
+	const plan = `{"metadata":{"name":"c"},"spec":{"prune":true}}`
+	c.do("POST "+commits, plan).is(201)
+	c.do("POST "+commits, plan).is(200)
+	c.do("PATCH "+commits+"/c", `{"spec":{"prune":false}}`, merge).is(422)
+	c.do("POST "+group+"/revocations", `{"metadata":{"name":"r"},"spec":{"type":"package","value":"a"}}`).is(201)
+	c.do("PATCH "+group+"/revocations/r", `{"spec":{"value":"b"}}`, merge).is(422)
+	c.do("PATCH "+group+"/revocations/r", `{"metadata":{"labels":{"a":"b"}}}`, merge).is(200)
+}
+
+func TestWriteWaitsBrieflyForACommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCaller(t)
+		c.do("POST "+commits, `{"metadata":{"name":"release"},"spec":{"prune":true}}`).is(201)
+		c.do("POST "+workloads, workload("a", "", "")).is(409).mentions("release")
+		time.AfterFunc(100*time.Millisecond, func() {
+			c.Apply(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{{Namespace: "default", Commit: "release"}}}})
+		})
+		c.create("a", "", "")
+	})
+}
+
+func TestDelete(t *testing.T) {
+	c := newCaller(t)
+	c.AddNode("n1")
+	c.create("held", `,"finalizers":["example.com/hold"]`, "")
+	c.do("DELETE "+workloads+"/held", "").is(200).mentions("deletionTimestamp")
+	c.do("PATCH "+workloads+"/held", `{"metadata":{"finalizers":null}}`, merge).is(200)
+	c.do("GET "+workloads+"/held", "").is(404)
+
+	for _, name := range []string{"orphaned", "stopped"} {
+		c.create(name, "", "")
+		c.Start(name, fsm.Start{Node: "n1"})
+	}
+	c.do("DELETE "+workloads+"/orphaned?dryRun=All", `{"propagationPolicy":"Background"}`).is(200)
+	c.do("DELETE "+workloads+"/orphaned?propagationPolicy=Orphan", "").is(200).has("status", "Success")
+	c.do("DELETE "+workloads+"/stopped", `{"propagationPolicy":"Foreground","gracePeriodSeconds":3}`).is(200).has("kind", "Workload")
+	c.get(tasks).has("items.*.spec.stop", "[<nil> Deleted]").has("items.1.metadata.deletionGracePeriodSeconds", "3")
+
+	for i, tier := range []string{"x", "y", "x"} {
+		c.create("w"+strconv.Itoa(i), `,"labels":{"tier":"`+tier+`"}`, "")
+	}
+	c.do("DELETE "+workloads+"?labelSelector=tier%3Dx", "").is(200).has("items.*.metadata.name", "[w0 w2]")
+	c.get(workloads).has("items.*.metadata.name", "[stopped w1]")
+}
+
+func TestServerSideApply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCaller(t)
+		applyAs := func(manager, metadata, spec string) answer {
+			return c.do("PATCH "+workloads+"/web?fieldManager="+manager, workload("web", metadata, spec), apply)
+		}
+		const mine = `,"replicas":2,"exclusive":false,"env":{"A":"1","B":"2"},"resources":{"cpu":0.5}`
+		first := applyAs("ann", `,"finalizers":["a.b/c"]`, mine).is(201).has("metadata.managedFields.*.manager", "[ann]")
+		time.Sleep(time.Minute)
+		applyAs("ann", `,"finalizers":["a.b/c"]`, mine).is(200).has("metadata.resourceVersion", first.version())
+
+		applyAs("bo", "", `,"env":{"A":"9"}`).is(409).has("details.causes.*.field", "[.spec.env.A]").mentions("ann")
+		applyAs("bo&force=true", `,"finalizers":["a.b/d"]`, `,"env":{"A":"9"}`).is(200).has("metadata.finalizers", "[a.b/c a.b/d]")
+		applyAs("ann", "", `,"replicas":2`).is(200).has("spec.env", "map[A:9]").has("metadata.finalizers", "[a.b/d]")
+		applyAs("ann", "", `,"nothing":2`).is(400).mentions("spec.nothing")
+
+		c.do("PATCH "+workloads+"/web/scale", `{"spec":{"replicas":3}}`, merge, "User-Agent: scaler/1.0").is(200)
+		applyAs("ann", "", `,"replicas":2`).is(409).mentions("scaler")
+		c.do("PATCH "+workloads+"/web/scale?fieldManager=cy", `{"apiVersion":"autoscaling/v1","kind":"Scale","spec":{"replicas":4}}`, apply).is(409)
+	})
+}
+
+func TestOwnersAreRecordedOnlyWhenNeeded(t *testing.T) {
+	c := newCaller(t)
+	c.do("POST "+workloads+"?fieldManager=ann", workload("named", "", "")).is(201).has("metadata.managedFields.*.operation", "[Update]")
+	c.create("plain", "", `,"replicas":2`).has("metadata.managedFields", "<nil>")
+	c.do("PATCH "+workloads+"/plain?fieldManager=ann", workload("plain", "", `,"replicas":3`), apply).is(409).mentions("before-first-apply")
+}
+
+func TestErrorsSayWhetherAWriteHappened(t *testing.T) {
+	c := newCaller(t)
+	c.create("web", "", "")
+	c.Leaderless.Store(true)
+	for _, request := range []string{"POST " + workloads, "GET " + workloads, "GET " + events} {
+		if refused := c.do(request, workload("a", "", "")).is(503); refused.header.Get("Retry-After") == "" {
+			t.Errorf("%s has no Retry-After", request)
+		}
+	}
+	c.get(workloads+"?resourceVersion=0").has("items.*.metadata.name", "[web]")
+	c.get(group+"/status").has("workloads", "1")
+
+	w := httptest.NewRecorder()
+	apiserver.WriteError(w, fsm.ErrOutcomeUnknown)
+	if w.Code != http.StatusGatewayTimeout || w.Header().Get("Retry-After") != "" {
+		t.Errorf("got %d %v", w.Code, w.Header())
+	}
+}
+
+func BenchmarkCreate(b *testing.B) {
+	handler := apitest.New(b).Handler(apitest.Admin)
+	for i := 0; b.Loop(); i++ {
+		body := workload("w"+strconv.Itoa(i), "", `,"resources":{"cpu":"100m","memory":"64Mi"}`)
+		request, _ := http.NewRequest(http.MethodPost, workloads, strings.NewReader(body))
+		w := httptest.NewRecorder()
+		if handler.ServeHTTP(w, request); w.Code != http.StatusCreated {
+			b.Fatal(w.Body)
+		}
+	}
+}
+
+func BenchmarkServerSideApply(b *testing.B) {
+	handler := apitest.New(b).Handler(apitest.Admin)
+	for i := 0; b.Loop(); i++ {
+		request, _ := http.NewRequest(http.MethodPatch, workloads+"/web?fieldManager=b", strings.NewReader(workload("web", "", `,"priority":`+strconv.Itoa(i%100))))
+		request.Header.Set("Content-Type", "application/apply-patch+yaml")
+		w := httptest.NewRecorder()
+		if handler.ServeHTTP(w, request); w.Code > http.StatusCreated {
+			b.Fatal(w.Body)
+		}
+	}
+}
