@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,6 +19,8 @@ import (
 const (
 	// crashLimit is how often a new task of a service may crash before the wait for its release ends.
 	crashLimit = 3
+	// refusalLimit is how many different nodes may refuse it.
+	refusalLimit = 10
 	// countsEvery spaces the lines that only count ready tasks.
 	countsEvery = 500 * time.Millisecond
 )
@@ -30,6 +34,8 @@ func (f *releaseFailure) Error() string { return f.workload + ": " + f.cause }
 type release struct {
 	app   *app
 	abort context.CancelCauseFunc
+	// prerequisites are named in some workload's `after`. A commit waits for no other Batch workload.
+	prerequisites map[string]bool
 
 	mu        sync.Mutex
 	phase     api.CommitPhase
@@ -42,24 +48,53 @@ type release struct {
 type rollout struct {
 	workload  *api.Workload
 	waiting   string
-	failing   *api.Task         // the latest failure, of the newest generation that has one
-	crashes   map[int32]crashes // by index, in that generation
-	explained bool              // a failure has been printed with its output
+	failing   *api.Task        // the latest failure, of the newest generation that has one
+	tallies   map[int32]*tally // by index, in that generation
+	explained bool             // a failure has been printed with its output
 }
 
-// crashes counts one index's failures over its tasks: a gang retries with new ones.
-type crashes struct {
-	task           string
-	before, latest uint32
+// tally counts one index's failures over its tasks: a refusal, or a gang's retry, leads to a new one.
+type tally struct {
+	attempts  map[string]uint32 // by task
+	refusedBy map[string]string // the node, by task
+}
+
+func (t *tally) add(task *api.Task) {
+	if refusalOf(task) != nil {
+		t.refusedBy[task.Name] = task.Spec.Node
+	} else {
+		t.attempts[task.Name] = task.Status.Attempt
+	}
+}
+
+// verdict is empty while there is hope. A node that refuses twice shows that no other is left to try.
+func (t *tally) verdict() string {
+	crashes := len(t.attempts)
+	for _, attempt := range t.attempts {
+		crashes = max(crashes, int(attempt))
+	}
+	refusals, nodes := len(t.refusedBy), len(slices.Compact(slices.Sorted(maps.Values(t.refusedBy))))
+	switch {
+	case crashes >= crashLimit:
+		return fmt.Sprintf("a new task has crashed %d times", crashes)
+	case refusals >= crashLimit && nodes < refusals, refusals >= refusalLimit:
+		return fmt.Sprintf("a new task was refused %d times", refusals)
+	}
+	return ""
 }
 
 // awaitCommit returns a *releaseFailure as soon as it is plain that waiting will not help.
 func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Commit) (*api.Commit, error) {
 	watching, abort := context.WithCancelCause(ctx)
-	r := &release{app: a, abort: abort, rollouts: map[string]*rollout{}}
+	r := &release{app: a, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}}
+	for _, workload := range commit.Spec.Workloads {
+		for _, name := range workload.Spec.After {
+			r.prerequisites[name] = true
+		}
+	}
 	var failures sync.WaitGroup
 	failures.Go(func() {
-		ended := client.ListOptions{FieldSelector: "status.phase!=pending,status.phase!=running"}
+		ended := client.ListOptions{FieldSelector: "status.hasOutcome=true"}
 		// If this watch fails, the workloads' conditions still tell.
 		for event, err := range c.Watch[api.Task](watching, commit.Namespace, ended) {
 			if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
@@ -74,6 +109,7 @@ func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Com
 	if err == nil || !failed {
 		return latest, err
 	}
+	// A workload's condition can arrive before the task that has the output.
 	if rollout := r.rollouts[failure.workload]; !rollout.explained {
 		tasks, err := c.List[api.Task](ctx, commit.Namespace, client.OfWorkload(failure.workload))
 		for i := 0; err == nil && i < len(tasks.Items); i++ {
@@ -120,7 +156,7 @@ func (r *release) progressed(progress client.CommitProgress) error {
 }
 
 func (r *release) taskEnded(task *api.Task) {
-	if task.Spec.Stop != "" || task.Status.Phase == api.PhasePending || task.Status.Phase == api.PhaseRunning {
+	if task.Spec.Stop != "" || task.Status.Error == "" && task.Status.ExitCode == nil && refusalOf(task) == nil {
 		return
 	}
 	r.mu.Lock()
@@ -130,23 +166,23 @@ func (r *release) taskEnded(task *api.Task) {
 	case task.Status.Phase == api.PhaseSucceeded && task.Status.FinishedAt != nil:
 		return
 	case rollout.failing == nil || generation > rollout.failing.Spec.WorkloadGeneration:
-		rollout.crashes = map[int32]crashes{}
+		rollout.tallies = map[int32]*tally{}
 	case generation < rollout.failing.Spec.WorkloadGeneration:
 		return
 	}
-	tally := rollout.crashes[task.Spec.Index]
-	if tally.task != task.Name {
-		tally = crashes{task: task.Name, before: tally.before + tally.latest}
+	if rollout.tallies[task.Spec.Index] == nil {
+		rollout.tallies[task.Spec.Index] = &tally{map[string]uint32{}, map[string]string{}}
 	}
-	tally.latest = max(1, task.Status.Attempt)
-	rollout.failing, rollout.crashes[task.Spec.Index] = task, tally
+	rollout.failing = task
+	rollout.tallies[task.Spec.Index].add(task)
 	r.review(rollout)
 }
 
 // review prints what is new about a workload, and ends the wait if its release has failed.
 func (r *release) review(rollout *rollout) {
 	workload := rollout.workload
-	if workload == nil || workload.Status.ObservedGeneration != workload.Generation {
+	if workload == nil || workload.Status.ObservedGeneration != workload.Generation ||
+		workload.Spec.Mode == api.ModeBatch && !r.prerequisites[workload.Name] {
 		return
 	}
 	if waiting := conditionMessage(workload.Status.Conditions, api.ConditionWaiting); waiting != rollout.waiting {
@@ -159,13 +195,11 @@ func (r *release) review(rollout *rollout) {
 			rollout.explained = true
 			r.app.progressf("%s: %s%s", workload.Name, describeEnd(task), quoteOutput(task))
 		}
-		tally := rollout.crashes[task.Spec.Index]
-		if n := tally.before + tally.latest; n >= crashLimit && workload.Spec.Mode != api.ModeBatch {
-			r.abort(&releaseFailure{workload.Name, fmt.Sprintf("a new task has crashed %d times: %s\nSee `berth logs %s%s`",
-				n, describeEnd(task), task.Name, inNamespace(task.Namespace))})
+		if verdict := rollout.tallies[task.Spec.Index].verdict(); verdict != "" && workload.Spec.Mode != api.ModeBatch {
+			r.abort(&releaseFailure{workload.Name, verdict + ": " + describeEnd(task)})
 		}
 	}
-	if meta.IsStatusConditionTrue(workload.Status.Conditions, api.ConditionFailed) {
+	if workload.Status.Failed > 0 && meta.IsStatusConditionTrue(workload.Status.Conditions, api.ConditionFailed) {
 		r.abort(&releaseFailure{workload.Name, conditionMessage(workload.Status.Conditions, api.ConditionFailed)})
 	}
 }

@@ -42,7 +42,8 @@ func (a *app) runCommand() *cobra.Command {
 		Long: `Run a command on the cluster, print its output, and exit with its code.
 
 The command is a Batch workload, which is deleted afterwards and on Ctrl-C. It has no
-standard input. With --from, it is a copy of a Batch workload, without the schedule.`,
+standard input. With --from, it is a copy of a Batch workload, without the schedule.
+As in any workload's command, $(VAR) expands and $$ stands for $.`,
 		Example: `  berth run -- uname -a
   berth run --gpu 1 --memory 16Gi -- python3 /srv/train.py
   berth run --from nightly-report`,
