@@ -92,7 +92,8 @@ func (d *decoder) decode(n *node, v reflect.Value) {
 		v.Set(reflect.ValueOf(*n))
 	case t == fieldsType: // the server's record of who set what
 	case t == timeType || t == microTimeType:
-		if v.Addr().Interface().(json.Unmarshaler).UnmarshalJSON([]byte(strconv.Quote(n.text))) != nil {
+		text := strings.Replace(n.text, " ", "T", 1) // as YAML's timestamps allow
+		if v.Addr().Interface().(json.Unmarshaler).UnmarshalJSON([]byte(strconv.Quote(text))) != nil {
 			d.mismatch(n, "a time such as 2027-01-04T12:00:00Z")
 		}
 	case t == bytesType:

@@ -114,7 +114,8 @@ func TestErrorsNameLineFieldAndCause(t *testing.T) {
 		{start + "  env: {A: !Ref b}", ":6: YAML tags are not supported"},
 		{start + "  after: &x [*x]", "inside its own anchor"},
 		{start + "  <<: 3", ":6: a mapping has one << key"},
-		{start + "\treplicas: 1", ":6: not valid YAML or JSON"},
+		{start + "\treplicas: 1", "line 6 is indented with a tab"},
+		{"kind:\u00a0Workload\nspec: {}", "line 1 has a no-break space"},
 		{start + "  user: caf\xe9 x\n", ":6: not valid YAML or JSON"},
 		{start + "---\n" + start, `:7: Workload "web": metadata.name: duplicate of the one at <stdin>:1`},
 		{header + "  command: sleep 1", "spec.command: must be a list"},
@@ -152,7 +153,7 @@ func TestErrorsNeverHoldSecretData(t *testing.T) {
 }
 
 func TestReadsWhatTheServerWrites(t *testing.T) {
-	want := mustRead(t, clean+`status: {observedGeneration: 2, desired: 1, lastScheduleTime: 2027-01-04T12:00:00Z}
+	want := mustRead(t, clean+`status: {observedGeneration: 2, desired: 1, lastScheduleTime: 2027-01-04 12:00:00+00:00}
 ---
 apiVersion: v1
 kind: Secret

@@ -169,7 +169,30 @@ func explainYAML(err error, text []byte) error {
 	case load.ContextMsg != "":
 		message = fmt.Sprintf("%s, %s that starts on line %d", message, load.ContextMsg, load.ContextMark.Line)
 	}
-	return &syntaxError{line, "not valid YAML or JSON: " + message}
+	return &syntaxError{line, "not valid YAML or JSON: " + message + likelyCause(text, line)}
+}
+
+// likelyCause looks for what an editor hides or a paste leaves, on the line at which parsing failed or the one before.
+func likelyCause(text []byte, failedAt int) string {
+	number := 0
+	for line := range bytes.Lines(text) {
+		if number++; number < failedAt-1 {
+			continue
+		}
+		switch start := bytes.TrimLeft(line, " "); {
+		case number > failedAt:
+			return ""
+		case bytes.Contains(line, []byte("\u00a0")):
+			return fmt.Sprintf("; line %d has a no-break space, which must be a plain one", number)
+		case bytes.HasPrefix(start, []byte("\t")) && !bytes.HasPrefix(text, []byte("{")):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML needs spaces", number)
+		case bytes.HasPrefix(start, []byte("```")):
+			return fmt.Sprintf("; remove the Markdown fence on line %d", number)
+		case bytes.HasPrefix(start, []byte("//")):
+			return fmt.Sprintf("; the comment on line %d must start with #", number)
+		}
+	}
+	return ""
 }
 
 // converter turns YAML nodes into ours. An alias shares its anchor's content, but is charged as a copy.
