@@ -24,40 +24,27 @@ import (
 	"berth.dev/berth/client"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
-	"berth.dev/berth/internal/events"
+	"berth.dev/berth/internal/apiserver/apitest"
 	"berth.dev/berth/transport"
 )
 
-// fixture is the real API and state, with no Raft, leader loops or nodes: a test plays their parts.
+// fixture is a test cluster behind a kubeconfig.
 type fixture struct {
+	*apitest.Cluster
 	t          *testing.T
 	kubeconfig string
-	state      *fsm.FSM
-	ring       *events.Ring
 
 	mu      sync.Mutex
 	inDoubt bool // every write is made, and reported as unknown
 	logs    func(*fsm.Task, api.LogOptions) io.Reader
 }
 
-func (f *fixture) State() *fsm.FSM                 { return f.state }
-func (f *fixture) Linearize(context.Context) error { return nil }
-func (f *fixture) Leader() apiserver.Leader        { return f }
-func (f *fixture) Overlay(*api.Node)               {}
-func (f *fixture) Events() *events.Ring            { return f.ring }
-
-func (f *fixture) Status(context.Context) api.ClusterStatus { return api.ClusterStatus{} }
-
-func (f *fixture) CreateToken(api.TokenRequest) (api.Token, error) { return api.Token{}, nil }
-
-func (f *fixture) Why(context.Context, string, string) (*api.Explanation, error) {
-	return &api.Explanation{}, nil
-}
+func (f *fixture) Leader() apiserver.Leader { return f }
 
 func (f *fixture) Propose(_ context.Context, command *fsm.Command) (fsm.Result, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	result := f.state.ApplyLocal(command)
+	result := f.State().ApplyLocal(command)
 	if f.inDoubt {
 		return fsm.Result{}, fsm.ErrOutcomeUnknown
 	}
@@ -86,17 +73,14 @@ func noError[T any](value T, err error) T {
 // newFixture has one node, n1.
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	f := &fixture{t: t, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), state: fsm.New(), ring: events.New()}
-	public, private, _ := ed25519.GenerateKey(nil)
-	f.do(&fsm.Command{Bootstrap: &fsm.Bootstrap{ClusterID: "test"}})
-	f.do(&fsm.Command{Enrol: &fsm.Enrol{Name: "n1", NodeID: "id1", PublicKey: public, Trust: api.TrustPaired}})
-	facts := `{"address": "127.0.0.1", "inventory": {"cpu": "8", "memory": "8Gi"}}`
-	f.do(&fsm.Command{Nodes: []fsm.NodeUpdate{{Name: "n1", ID: "id1", Presence: fsm.Presence{Liveness: api.Alive}, Facts: []byte(facts), Sequence: 1}}})
+	f := &fixture{Cluster: apitest.New(t), t: t, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	f.AddNode("n1")
 
 	handler := apiserver.New(apiserver.Config{Cluster: f, Secrets: transport.NewClusterSecret(), Logger: hclog.NewNullLogger()})
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		handler.ServeHTTP(w, r.WithContext(apiserver.WithUser(r.Context(), apiserver.User{Name: "admin", Role: apiserver.Admin})))
+		handler.ServeHTTP(w, r.WithContext(apiserver.WithUser(r.Context(), apitest.Admin)))
 	}))
+	public, private, _ := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{DNSNames: []string{"berth"}, NotAfter: time.Now().Add(time.Hour)}
 	der := noError(x509.CreateCertificate(rand.Reader, template, template, public, private))
 	server.EnableHTTP2 = true
@@ -114,26 +98,18 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) do(command *fsm.Command) {
-	f.t.Helper()
-	if result := f.state.ApplyLocal(command); result.Err != nil || len(result.Declined) > 0 {
-		f.t.Fatal(result.Err, result.Declined)
-	}
-}
-
 // plan does to a workload what the leader would.
 func (f *fixture) plan(name string, plan fsm.WorkloadPlan) {
 	f.t.Helper()
-	meta := f.state.View().Get(api.KindWorkload, api.DefaultNamespace, name).Object()
+	meta := f.State().View().Get(api.KindWorkload, api.DefaultNamespace, name).Object()
 	plan.Key, plan.UID, plan.Generation = api.Key(api.DefaultNamespace, name), meta.GetUID(), meta.GetGeneration()
-	f.do(&fsm.Command{Plan: &fsm.Plan{Workloads: []fsm.WorkloadPlan{plan}}})
+	f.Apply(&fsm.Command{Plan: &fsm.Plan{Workloads: []fsm.WorkloadPlan{plan}}})
 }
 
 // startTask places an index on n1, and reports its first state.
 func (f *fixture) startTask(workload string, index int32, state api.TaskState) (task *fsm.Task) {
 	f.t.Helper()
-	f.plan(workload, fsm.WorkloadPlan{Starts: []fsm.Start{{Index: index, Node: "n1"}}})
-	for other := range f.state.View().TasksOf(api.DefaultNamespace, workload) {
+	for _, other := range f.Start(workload, fsm.Start{Index: index, Node: "n1"}) {
 		if task == nil || other.ID > task.ID {
 			task = other
 		}
@@ -148,13 +124,13 @@ func (f *fixture) report(task *fsm.Task, state api.TaskState) {
 	if err := state.Validate(); err != nil {
 		f.t.Fatal(err)
 	}
-	f.do(&fsm.Command{Reports: []fsm.Report{{Node: "n1", Task: task.ID, State: state}}})
+	f.Apply(&fsm.Command{Reports: []fsm.Report{{Node: "n1", Task: task.ID, State: state}}})
 }
 
 func (f *fixture) decide(commit, reason, message string) {
 	f.t.Helper()
-	f.await("the commit", func() bool { return f.state.View().Get(api.KindCommit, api.DefaultNamespace, commit) != nil })
-	f.do(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{{Namespace: api.DefaultNamespace, Commit: commit, Reason: reason, Message: message}}}})
+	f.await("the commit", func() bool { return f.State().View().Get(api.KindCommit, api.DefaultNamespace, commit) != nil })
+	f.Apply(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{{Namespace: api.DefaultNamespace, Commit: commit, Reason: reason, Message: message}}}})
 }
 
 func (f *fixture) await(what string, holds func() bool) {

@@ -28,10 +28,11 @@ func TestLogsOfTasksAndWorkloads(t *testing.T) {
 	follow := f.berth("logs job -f --tail 5", "")
 	follow.awaitOutput("[" + second.Name() + "] previous false, tail 5\n")
 	third := f.startTask("job", 2, doneState)
+	follow.awaitOutput("[" + third.Name() + "] previous false, tail 0\n")
 	done := doneState
 	done.Attempt = 3
 	f.report(second, done)
-	follow.exits(exitDone, "["+third.Name()+"] previous false, tail 0\n")
+	follow.exits(exitDone)
 }
 
 func TestFollowResumesABrokenStream(t *testing.T) {
@@ -58,7 +59,7 @@ func TestFollowResumesABrokenStream(t *testing.T) {
 func TestRunExitsWithTheCodeAndCleansUp(t *testing.T) {
 	f := newFixture(t)
 	f.setLogs(func(*fsm.Task, api.LogOptions) io.Reader { return strings.NewReader("hello\n") })
-	created := func() bool { return f.state.View().Get(api.KindWorkload, api.DefaultNamespace, "job") != nil }
+	created := func() bool { return f.State().View().Get(api.KindWorkload, api.DefaultNamespace, "job") != nil }
 
 	run := f.berth("run --name job app -n 1", "")
 	f.await("the workload", created)

@@ -118,7 +118,7 @@ func TestSecretCreate(t *testing.T) {
 
 func TestNodeCommands(t *testing.T) {
 	f := newFixture(t)
-	spec := func() api.NodeSpec { return f.state.View().Get(api.KindNode, "", "n1").Object().(*api.Node).Spec }
+	spec := func() api.NodeSpec { return f.State().View().Get(api.KindNode, "", "n1").Object().(*api.Node).Spec }
 	f.berth("drain n1 n9", "").exits(exitFailed, `"n9" not found`)
 	if spec().Unschedulable {
 		t.Error("a drain with a misspelt name cordoned a node")
@@ -142,7 +142,7 @@ func TestDescribeShowsClaimsErrorsAndEvents(t *testing.T) {
 	f.startTask("web", 0, runningState)
 	task := f.startTask("web", 1, crashedState(2))
 	about := corev1.ObjectReference{Kind: "Workload", Namespace: api.DefaultNamespace, Name: "web"}
-	f.ring.Record(time.Now(), about, corev1.EventTypeWarning, "Crashed", "bell\a")
+	f.Events().Record(time.Now(), about, corev1.EventTypeWarning, "Crashed", "bell\a")
 	out := f.berth("describe workload web", "").exits(exitDone, "2 wanted", task.Name(), "| no database", `\x1b[2Jgiving up`, `bell\a`)
 	out += f.berth("describe task/"+task.Name(), "").exits(exitDone, "exit code 7")
 	out += f.berth("describe node n1", "").exits(exitDone, "1500m", "2Gi", task.Name())
