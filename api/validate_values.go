@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,7 +102,7 @@ func (c *checker) keys[T any](path *field.Path, m map[string]T) []string {
 }
 
 func (c *checker) between[T int32 | float64](path *field.Path, value, low, high T) {
-	if !(low <= value && value <= high) { // NaN fails too
+	if value < low || value > high || math.IsNaN(float64(value)) {
 		text := func(n T) string { return strconv.FormatFloat(float64(n), 'f', -1, 64) }
 		c.invalid(path, value, "must be from %s to %s", text(low), text(high))
 	}

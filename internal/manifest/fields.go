@@ -3,6 +3,7 @@ package manifest
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -25,7 +26,7 @@ func (d *decoder) fieldsOf(t reflect.Type) *structFields {
 
 func (s *structFields) add(t reflect.Type, prefix []int) {
 	for f := range t.Fields() {
-		index := append(prefix[:len(prefix):len(prefix)], f.Index...)
+		index := append(slices.Clip(prefix), f.Index...)
 		switch name, _, _ := strings.Cut(f.Tag.Get("json"), ","); {
 		case name == "" && f.Anonymous:
 			s.add(f.Type, index)

@@ -20,6 +20,7 @@ import (
 // Limits on one file. docs/cli.md lists them.
 const (
 	MaxFileBytes  = 256 << 20
+	MaxYAMLBytes  = 64 << 20 // YAML takes several times the memory of JSON to parse
 	MaxDepth      = 64
 	MaxAliasBytes = 64 << 20 // what aliases stand for, written out
 
@@ -65,7 +66,7 @@ type identity struct {
 }
 
 func newReader(namespace string) *reader {
-	return &reader{decoder: decoder{fields: map[reflect.Type]*structFields{}}, namespace: namespace, seen: map[identity]int{}}
+	return &reader{fields: map[reflect.Type]*structFields{}, namespace: namespace, seen: map[identity]int{}}
 }
 
 // Read returns the objects in files, directories and "-" (stdin): in order, defaulted and valid, or none.

@@ -209,11 +209,13 @@ func TestDirectory(t *testing.T) {
 		t.Fatalf("got %v, %v", documents, err)
 	}
 	huge := writeFile(t, dir, "huge.yaml", "")
-	if err := os.Truncate(huge, MaxFileBytes+1); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Read([]string{dir}, nil, ""); err == nil || !strings.Contains(err.Error(), "huge.yaml: larger than the limit") {
-		t.Errorf("got %v", err)
+	for size, want := range map[int64]string{MaxFileBytes + 1: "limit of 256 MiB", MaxYAMLBytes + 1: "limit of 64 MiB"} {
+		if err := os.Truncate(huge, size); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Read([]string{dir}, nil, ""); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 

@@ -65,6 +65,9 @@ func parse(text []byte) ([]node, error) {
 	if documents, err := parseJSON(text); err == nil {
 		return documents, nil
 	}
+	if len(text) > MaxYAMLBytes {
+		return nil, fmt.Errorf("not valid JSON, and larger than the limit of %d MiB for YAML; split it into several files", MaxYAMLBytes>>20)
+	}
 	return parseYAML(text)
 }
 
