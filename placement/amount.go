@@ -71,7 +71,11 @@ func tally[K comparable](counts *map[K]int64, key K, n int64) {
 	if *counts == nil {
 		*counts = map[K]int64{}
 	}
-	if (*counts)[key] += n; (*counts)[key] <= 0 {
+	if n > 0 {
+		(*counts)[key] += n
+	} else if left := (*counts)[key] + n; left > 0 {
+		(*counts)[key] = left
+	} else {
 		delete(*counts, key)
 	}
 }

@@ -73,7 +73,7 @@ func (e *Engine) SetNode(object *api.Node) {
 	}
 	n.known, n.revoked = true, e.revoked[api.RevocationSpec{Type: api.RevokeNode, Value: n.name}]
 	n.liveness, n.unschedulable, n.trust = object.Status.Liveness, object.Spec.Unschedulable, object.Spec.Trust
-	n.trustRank = n.trust.Rank()
+	n.alive, n.trustRank = n.liveness == api.Alive, n.trust.Rank()
 	n.setVitals(vitalsOf(&object.Status))
 	e.setRoom(n, NewRoom(&object.Status.Inventory, object.Spec.Cap()))
 	e.joinHost(n, object.Status.Address)

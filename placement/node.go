@@ -6,34 +6,35 @@ import (
 	"berth.dev/berth/api"
 )
 
+// node starts with the fields that every search reads, so that they share a cache line.
 type node struct {
-	name string
-	row  int // its place in the index
+	row int // its place in the index
 	// version changes with the node's room and claims.
-	version uint32
+	version                              uint32
+	known, alive, revoked, unschedulable bool
+	trustRank                            int
+	factsExpireAt                        time.Time
+	name                                 string
+	gpus                                 []gpu // what all claims leave
+	outlook                              outlook
 
-	known, revoked, unschedulable bool
-	liveness                      api.Liveness
-	trust                         api.Trust
-	trustRank                     int
-	labels                        map[string]string
-	room                          *Room
-	host                          *host // nil until the node is known
+	room     *Room
+	host     *host // nil until the node is known
+	liveness api.Liveness
+	trust    api.Trust
+	labels   map[string]string
 
 	load          float64
-	factsExpireAt time.Time
 	reportsMemory bool
+	reports       uint32
 	// reportedMemory was free at the last report. It reflects neither pendingMemory,
 	// which was claimed, nor releasedMemory, which Batch tasks gave back.
 	reportedMemory, releasedMemory int64
 	pendingMemory                  sum
-	reports                        uint32
 
 	all     occupancy
 	lasting occupancy // without Batch tasks
-	gpus    []gpu     // what all claims leave
-	outlook outlook
-	slack   slack // meaningful while the node is held
+	slack   slack     // meaningful while the node is held
 }
 
 // occupancy is the claims on a node, and what they say of their neighbours.
@@ -84,7 +85,7 @@ func (n *node) expired(now time.Time) bool {
 
 // closed has the reasons for which the node takes no new work at all, whatever the time.
 func (n *node) closed() failures {
-	return failNodeRevoked.when(n.revoked) | failLiveness.when(!n.known || n.liveness != api.Alive) |
+	return failNodeRevoked.when(n.revoked) | failLiveness.when(!n.known || !n.alive) |
 		failUnschedulable.when(n.unschedulable)
 }
 

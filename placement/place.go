@@ -134,10 +134,14 @@ func (s *search) choose(slot *Slot) *node {
 // list fills the shortlists.
 func (s *search) list() {
 	for i := range s.domains {
-		s.domains[i] = domain{tasks: s.domains[i].tasks, shortlist: heap{worstFirst: true}, bar: closedKey}
+		items := make([]candidate, 0, min(s.wanted, len(s.nodes)/len(s.domains)))
+		s.domains[i] = domain{tasks: s.domains[i].tasks, shortlist: heap{items, true}, bar: closedKey}
 	}
 	if s.barred == 0 {
-		s.scan()
+		// Taking the likely winners first spares the shortlists most of their churn.
+		guess := s.guessBar()
+		s.scan(0, guess)
+		s.scan(guess, closedKey)
 	}
 	s.listed, s.open = true, nil
 	for i := range s.domains {
@@ -149,14 +153,48 @@ func (s *search) list() {
 	slices.SortFunc(s.open, compareDomains)
 }
 
-func (s *search) scan() {
-	need := rowRoom{amounts: s.amounts, gpuShare: int32(s.gpu.share)}
+// guessBar estimates, from a sample, the key below which there are enough nodes. Any guess is safe.
+func (s *search) guessBar() int64 {
+	const samples, worthwhile = 256, 16
+	keys, need := s.index.keys[s.order], s.need()
+	stride := len(keys) / samples
+	if stride == 0 || s.wanted < worthwhile {
+		return 0
+	}
+	sample := make([]int64, 0, samples)
+	for row := 0; row < samples*stride; row += stride {
+		if s.index.free[row].holds(&need) && !s.selected.refuses(row) {
+			sample = append(sample, keys[row])
+		}
+	}
+	slices.Sort(sample)
+	if at := s.wanted*len(s.domains)/stride + 1; at < len(sample) {
+		return min(sample[at], closedKey)
+	}
+	return 0
+}
+
+func (r *Request) need() rowRoom {
+	need := rowRoom{amounts: r.amounts, gpuShare: int32(r.gpu.share)}
 	for d, amount := range need.amounts {
 		if amount == 0 {
 			need.amounts[d] = math.MinInt64
 		}
 	}
-	d, keys := &s.domains[0], s.index.keys[s.order]
+	return need
+}
+
+func (has *rowRoom) holds(need *rowRoom) bool {
+	return has.gpuShare >= need.gpuShare && has.amounts[cpu] >= need.amounts[cpu] &&
+		has.amounts[memory] >= need.amounts[memory] && has.amounts[capacity] >= need.amounts[capacity]
+}
+
+// scan offers the nodes with keys from one up to another.
+func (s *search) scan(from, to int64) {
+	if from == to {
+		return
+	}
+	d, keys, need := &s.domains[0], s.index.keys[s.order], s.need()
 	free := s.index.free[:len(keys)]
 	var domains []int32
 	if s.partition != nil {
@@ -166,11 +204,7 @@ func (s *search) scan() {
 		if domains != nil {
 			d = &s.domains[domains[row]]
 		}
-		if key >= d.bar {
-			continue
-		}
-		if has := &free[row]; has.gpuShare < need.gpuShare || has.amounts[cpu] < need.amounts[cpu] ||
-			has.amounts[memory] < need.amounts[memory] || has.amounts[capacity] < need.amounts[capacity] {
+		if key >= min(d.bar, to) || key < from || !free[row].holds(&need) {
 			continue
 		}
 		if s.selected.refuses(row) {
@@ -233,10 +267,11 @@ func (s *search) claim(n *node, slot *Slot) Claim {
 		s.domain(oldNode.row).tasks--
 		s.reorder(s.domain(oldNode.row))
 	}
-	s.record(n, tenant{s.Request, c.Binding, slot.Index, n.reports}, 1)
 	if s.tasks == nil {
-		s.tasks = s.workloads[s.workload]
+		s.tasks = make(tenancy, min(s.wanted, len(s.nodes)))
+		s.workloads[s.workload] = s.tasks
 	}
+	s.record(n, tenant{s.Request, c.Binding, slot.Index, n.reports}, 1)
 	d := s.domain(n.row)
 	d.tasks++
 	if len(s.ports) > 0 && len(n.host.nodes) > 1 && !n.host.hasPorts(s.Request) {

@@ -25,6 +25,7 @@ type gpu struct {
 	index         int32
 	model         string
 	share, memory int64
+	totalMemory   int64
 }
 
 func (g *gpu) takes(want *gpuRequest) bool {
@@ -41,7 +42,7 @@ func NewRoom(inventory *api.Inventory, utilizationCap float64) *Room {
 		room.offered[d] = room.total[d] - taken
 	}
 	for _, g := range inventory.GPUs {
-		room.gpus = append(room.gpus, gpu{g.Index, g.Model, wholeGPU, g.Memory.Value()})
+		room.gpus = append(room.gpus, gpu{g.Index, g.Model, wholeGPU, g.Memory.Value(), g.Memory.Value()})
 	}
 	slices.SortStableFunc(room.gpus, func(a, b gpu) int { return cmp.Compare(a.index, b.index) })
 	for _, taken := range reserved.GPUs {

@@ -80,7 +80,11 @@ func (j *judge) failures(n *node, replaced *tenant, at horizon) failures {
 	if limit := r.rules.MaxPerNode; limit > 0 && (at == current || !r.batch) {
 		failed |= failMaxPerNode.when(j.own(n, replaced) >= int(limit))
 	}
-	for d, free := range n.free(at) {
+	room := j.index.free[n.row].amounts
+	if at == eventual {
+		room = n.free(at)
+	}
+	for d, free := range room {
 		failed |= (failCPU << d).when(r.amounts[d] > max(0, free))
 	}
 	if r.gpu.count > 0 {

@@ -30,17 +30,13 @@ type outlook struct {
 	worth float64
 }
 
-// level is what is free of a device's compute or its memory, whichever is less.
-func level(share, memory, totalMemory int64) int64 {
-	if memory < totalMemory {
-		return min(share*levels/wholeGPU, memory*levels/totalMemory)
+// level is what would be free of a device's compute or its memory, whichever is less, with so much more taken.
+func (g *gpu) level(share, memory int64) int64 {
+	level := (g.share - share) * levels / wholeGPU
+	if left := g.memory - memory; left < g.totalMemory {
+		return min(level, left*levels/g.totalMemory)
 	}
-	return share * levels / wholeGPU
-}
-
-func (n *node) level(device int, want *gpuRequest) int64 {
-	g := &n.gpus[device]
-	return level(g.share-want.share, g.memory-want.memory, n.room.gpus[device].memory)
+	return level
 }
 
 func (m *mix) outlook(n *node) *outlook {
@@ -50,11 +46,11 @@ func (m *mix) outlook(n *node) *outlook {
 	}
 	*o = outlook{epoch: m.epoch, version: n.version, free: n.room.free(&n.all.Usage)}
 	for i := range n.gpus {
-		free := n.level(i, &gpuRequest{})
+		free := n.gpus[i].level(0, 0)
 		if o.add(&m.prospects[free], 1); free == levels {
 			o.idle++
 		}
-		if len(m.wanted) > 0 {
+		if len(m.wanted) > 0 && (i == 0 || n.gpus[i].model != n.gpus[i-1].model) {
 			o.scale = max(o.scale, m.price(n.gpus[i].model))
 		}
 	}
@@ -87,11 +83,11 @@ func (need moments) shortOf(free int64) float64 {
 func (m *mix) loss(n *node, o *outlook, r *Request, devices ...int) int64 {
 	p, idle := o.prospect, o.idle
 	for _, device := range devices {
-		before := n.level(device, &gpuRequest{})
+		before := n.gpus[device].level(0, 0)
 		if p.add(&m.prospects[before], -1); before == levels {
 			idle--
 		}
-		p.add(&m.prospects[n.level(device, &r.gpu)], 1)
+		p.add(&m.prospects[n.gpus[device].level(r.gpu.share, r.gpu.memory)], 1)
 	}
 	after := m.worth(&p, idle, o.free[cpu]-r.amounts[cpu], o.free[memory]-r.amounts[memory])
 	return int64(min((o.worth-after)*o.scale*costUnits+0.5, math.MaxInt32-1))
@@ -105,13 +101,12 @@ const unfit = math.MaxInt32
 func (m *mix) cheapest(devices []int, n *node, r *Request) ([]int, int64) {
 	o := m.outlook(n)
 	if r.gpu.count == 1 {
-		best, least, previous := -1, int64(unfit), -1
+		best, least := -1, int64(unfit)
 		for i := range n.gpus {
 			g := &n.gpus[i]
-			if !g.takes(&r.gpu) || previous >= 0 && g.share == n.gpus[previous].share && g.memory == n.gpus[previous].memory {
+			if i > 0 && g.like(&n.gpus[i-1]) || !g.takes(&r.gpu) {
 				continue
 			}
-			previous = i
 			if cost := m.loss(n, o, r, i); cost < least || cost == least && g.share < n.gpus[best].share {
 				best, least = i, cost
 			}
@@ -131,6 +126,10 @@ func (m *mix) cheapest(devices []int, n *node, r *Request) ([]int, int64) {
 	}
 	devices = devices[:r.gpu.count]
 	return devices, m.loss(n, o, r, devices...)
+}
+
+func (g *gpu) like(other *gpu) bool {
+	return g.share == other.share && g.memory == other.memory && g.totalMemory == other.totalMemory && g.model == other.model
 }
 
 // chooseGPUs takes a node that has room.
