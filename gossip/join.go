@@ -24,7 +24,10 @@ const (
 	// maxSeedAddresses bounds how many of a DNS name's addresses are tried in one round.
 	maxSeedAddresses = 16
 	lostPerRound     = 2
-	forgetLostAfter  = 24 * time.Hour
+	// An address that has been lost for longLost is tried in one round of longLostOdds.
+	longLost        = 10 * time.Minute
+	longLostOdds    = 15
+	forgetLostAfter = 24 * time.Hour
 	// A seed that answers under an address which it does not advertise cannot be seen to be live.
 	aliasRest = 5 * time.Minute
 )
@@ -137,10 +140,13 @@ func (j *joiner) pickLost() (picked []string) {
 	defer p.mu.Unlock()
 	// The order of a map is random enough for each address to get its turn.
 	for address, since := range p.table.lost {
-		if time.Since(since) > forgetLostAfter {
+		switch age := time.Since(since); {
+		case len(picked) == lostPerRound:
+			return picked
+		case age > forgetLostAfter:
 			delete(p.table.lost, address)
-		} else if picked = append(picked, address); len(picked) == lostPerRound {
-			break
+		case age < longLost || rand.N(longLostOdds) == 0:
+			picked = append(picked, address)
 		}
 	}
 	return picked

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -198,13 +199,13 @@ func (r *relay) refresh(ctx context.Context, nodeID string) {
 		r.drop(nodeID)
 		return
 	}
-	if r.holds(node) || r.fetch(ctx, node, node.address) {
+	if r.holds(node) {
 		return
 	}
-	for _, address := range r.keepersOf(node) {
-		if r.fetch(ctx, node, address) {
-			return
-		}
+	from := func(address string) bool { return r.fetch(ctx, node, address) }
+	if from(node.address) || slices.ContainsFunc(r.keepersOf(node), from) {
+		r.review(nodeID) // it may have gone meanwhile
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -30,7 +31,7 @@ var (
 )
 
 func (f textForm) encode(payload []byte) string {
-	body := binary.BigEndian.AppendUint32(payload[:len(payload):len(payload)], crc32.ChecksumIEEE(payload))
+	body := binary.BigEndian.AppendUint32(slices.Clip(payload), crc32.ChecksumIEEE(payload))
 	return f.prefix + "." + textVersion + "." + base64.RawURLEncoding.EncodeToString(body)
 }
 

@@ -221,6 +221,7 @@ func TestStoredIdentity(t *testing.T) {
 		{strings.Replace(firstIdentity, `"version": 1`, `"version": 2`, 1), "n1", nil, "has format 2"},
 		{strings.Replace(firstIdentity, `"c1"`, `""`, 1), "n1", nil, "needs a token"},
 		{strings.Replace(firstIdentity, `"c1"`, `""`, 1), "n2", token, ""},
+		{strings.Replace(firstIdentity, `"c1"`, `""`, 1), "n1", token, ""},
 	} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "uplink", "identity.json")
@@ -237,8 +238,8 @@ func TestStoredIdentity(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if s.close(); s.identity.Key[0] != 1 || s.identity.Run != 4000000001 || must(os.Stat(path)).Mode().Perm() != 0o600 {
-			t.Errorf("the run is %d, or the key or the file's mode changed", s.identity.Run)
+		if s.close(); bytes.Equal(s.identity.Key, bytes.Repeat([]byte{1}, 32)) != (row.name == "n1") || s.identity.Run != 4000000001 || must(os.Stat(path)).Mode().Perm() != 0o600 {
+			t.Errorf("the run is %d, or the key or the file's mode is wrong", s.identity.Run)
 		}
 	}
 }

@@ -113,8 +113,8 @@ func (s *store) adopt(config Config) error {
 	case token == nil:
 		return errors.New("a node that has not enrolled needs a token: give --token-file")
 	}
-	// The key stays: an earlier run may have bound it and not heard the answer.
-	if i.Key == nil {
+	// The key stays with its name: an earlier run may have bound the two and not heard the answer.
+	if i.Name != config.Name {
 		_, key, err := ed25519.GenerateKey(nil)
 		if err != nil {
 			return err
