@@ -1,0 +1,86 @@
+// Bench measures berth beside other schedulers, on loopback and under the same load. See README.md.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type options struct {
+	peer, scenario, berth, nomadConfig        string
+	nodes, workloads, replicas, clients, runs int
+	timeout                                   time.Duration
+	json, keep                                bool
+}
+
+func main() {
+	log.SetFlags(0)
+	log.SetPrefix("bench: ")
+	if len(os.Args) == 5 && os.Args[1] == gossipNodeCommand {
+		log.Fatal(runGossipNode(os.Args[2], os.Args[3], os.Args[4]))
+	}
+	var o options
+	flag.StringVar(&o.peer, "peer", "", "nomad, kubernetes, etcd, or none for berth alone (default: all that are installed)")
+	flag.StringVar(&o.scenario, "scenario", "", "bulk, many, latency, failover, drain or nodeloss (default: all)")
+	flag.BoolVar(&o.json, "json", false, "print one JSON object for each comparison")
+	flag.IntVar(&o.runs, "runs", 3, "runs of each side, each on a fresh cluster")
+	flag.StringVar(&o.berth, "berth", "berth", "the berth `binary`")
+	flag.StringVar(&o.nomadConfig, "nomad-config", "", "extra HCL `file` for the Nomad servers")
+	flag.IntVar(&o.nodes, "nodes", 0, "simulated nodes (default: the scenario's)")
+	flag.IntVar(&o.workloads, "workloads", 0, "workloads (default: the scenario's)")
+	flag.IntVar(&o.replicas, "replicas", 0, "replicas of each workload (default: the scenario's)")
+	flag.IntVar(&o.clients, "clients", 32, "concurrent submitters")
+	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "limit for one run")
+	flag.BoolVar(&o.keep, "keep", false, "keep the servers' data and logs")
+	flag.Parse()
+	if flag.NArg() > 0 || min(o.nodes, o.workloads, o.replicas) < 0 || min(o.clients, o.runs) < 1 {
+		log.Print("counts must be positive, and there are no arguments but flags; see --help")
+		os.Exit(2)
+	}
+	if err := run(o); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(o options) error {
+	plan, skipped, err := makePlan(o.scenario, o.peer, onPath)
+	if err != nil {
+		return err
+	}
+	for _, reason := range skipped {
+		log.Print("skipping ", reason)
+	}
+	if disk := new(unix.Statfs_t); unix.Statfs(os.TempDir(), disk) == nil && disk.Type == unix.TMPFS_MAGIC {
+		log.Printf("%s is in memory, so fsync costs nothing; set TMPDIR to a directory on a disk", os.TempDir())
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	var all []comparison
+	var failures error
+	for _, step := range plan {
+		comparisons, err := step.compare(ctx, o)
+		all, failures = append(all, comparisons...), errors.Join(failures, err)
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	if !o.json {
+		return errors.Join(failures, printTable(os.Stdout, all))
+	}
+	for _, c := range all {
+		if err := json.NewEncoder(os.Stdout).Encode(c); err != nil {
+			return fmt.Errorf("print the result: %w", err)
+		}
+	}
+	return failures
+}

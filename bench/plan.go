@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+// result holds one run's measurements by name.
+type result map[string]any
+
+type scenario struct {
+	name                       string
+	run                        func(context.Context, *bench, result) error
+	nodes, workloads, replicas int // default sizes
+	// figures are the measurements to compare. The first gives the ratio.
+	figures []string
+	peers   []string
+}
+
+var scenarios = []scenario{
+	{"bulk", bulk, 1000, 100, 200, []string{"received_per_s", "server_rss_mib"}, []string{"nomad", "kubernetes"}},
+	{"many", many, 1000, 5000, 1, []string{"received_per_s"}, []string{"nomad", "kubernetes"}},
+	{"latency", latency, 1000, 200, 1, []string{"p50_ms", "p99_ms"}, []string{"nomad", "kubernetes"}},
+	{"failover", failover, 0, 0, 0, []string{"gap_ms"}, []string{"nomad", "etcd"}},
+	{"drain", drain, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
+	{"nodeloss", nodeLoss, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
+}
+
+// peers says what each one needs on PATH, and which conda-forge packages have that.
+var peers = map[string]struct {
+	binaries []string
+	packages string
+}{
+	"nomad":      {[]string{"nomad"}, "nomad"},
+	"kubernetes": {[]string{"etcd", "kube-apiserver", "kube-scheduler"}, "kubernetes-server etcd"},
+	"etcd":       {[]string{"etcd"}, "etcd"},
+}
+
+const noPeer = "none"
+
+func onPath(binary string) bool {
+	_, err := exec.LookPath(binary)
+	return err == nil
+}
+
+func checkInstalled(peer string, installed func(string) bool) error {
+	missing := slices.DeleteFunc(slices.Clone(peers[peer].binaries), installed)
+	if len(missing) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: PATH lacks %s; run `micromamba create -p DIR -c conda-forge %s`, and add DIR/bin to PATH",
+		peer, strings.Join(missing, ", "), peers[peer].packages)
+}
+
+// makePlan gives the scenarios to run, each with the peers to run it against. An empty name means all.
+func makePlan(name, peer string, installed func(string) bool) (plan []scenario, skipped []string, err error) {
+	if _, known := peers[peer]; !known && peer != "" && peer != noPeer {
+		return nil, nil, fmt.Errorf("unknown peer %q; use nomad, kubernetes, etcd or none", peer)
+	}
+	if name != "" && !slices.ContainsFunc(scenarios, func(s scenario) bool { return s.name == name }) {
+		return nil, nil, fmt.Errorf("unknown scenario %q; use bulk, many, latency, failover, drain or nodeloss", name)
+	}
+	for _, s := range scenarios {
+		if name != "" && s.name != name {
+			continue
+		}
+		s.peers = slices.DeleteFunc(slices.Clone(s.peers), func(p string) bool {
+			// Kubernetes fails over as its store does.
+			if peer != "" && p != peer && (p != "etcd" || peer != "kubernetes") {
+				return true
+			}
+			err := checkInstalled(p, installed)
+			if err != nil && !slices.Contains(skipped, err.Error()) {
+				skipped = append(skipped, err.Error())
+			}
+			return err != nil
+		})
+		if len(s.peers) > 0 || peer == "" || peer == noPeer {
+			plan = append(plan, s)
+		}
+	}
+	switch {
+	case peer != "" && len(skipped) > 0:
+		return nil, nil, errors.New(skipped[0])
+	case len(plan) == 0:
+		return nil, nil, fmt.Errorf("%s cannot run the scenario %s", peer, name)
+	}
+	return plan, skipped, nil
+}
