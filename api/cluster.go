@@ -53,13 +53,3 @@ type LogOptions struct {
 
 // LogErrorTrailer is the HTTP trailer that says, query-escaped, why a task's output was cut short.
 const LogErrorTrailer = "Berth-Error"
-
-// Endpoint is the address of one port of one ready task.
-type Endpoint struct {
-	Task  string `json:"task" msgpack:"t"`
-	Index int32  `json:"index" msgpack:"i"`
-	// Name is the port's name. It and Port are empty for a task without ports.
-	Name string `json:"name,omitempty" msgpack:"n"`
-	Host string `json:"host" msgpack:"h"`
-	Port int32  `json:"port,omitempty" msgpack:"p"`
-}

@@ -30,6 +30,9 @@ func (s *WorkloadSpec) RestartPolicy() RestartPolicy {
 	return cmp.Or(s.Restart.Policy, RestartAlways)
 }
 
+// MaxWorkloadSecretBytes bounds the Secrets of one workload together, so that they fit in a message to a node.
+const MaxWorkloadSecretBytes = 8 << 20
+
 // SecretNames lists the Secrets that a task needs, sorted.
 func (s *WorkloadSpec) SecretNames() []string {
 	names := slices.Clone(s.Secrets)

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"berth.dev/berth/api"
@@ -34,7 +32,7 @@ func (c *Client) Endpoints(ctx context.Context, namespace, workload string) ([]a
 	}
 	byTask := map[string][]api.Endpoint{}
 	for i, task := range tasks.Items {
-		byTask[task.Name] = endpointsOf(&tasks.Items[i])
+		byTask[task.Name] = tasks.Items[i].Endpoints()
 	}
 	if len(byTask) == 0 {
 		if _, err := c.Get[api.Workload](ctx, namespace, workload); err != nil {
@@ -63,7 +61,7 @@ func (c *Client) WatchEndpoints(ctx context.Context, namespace, workload string)
 				changed = len(byTask[task.Name]) > 0
 				delete(byTask, task.Name)
 			default:
-				now := endpointsOf(task)
+				now := task.Endpoints()
 				changed = !slices.Equal(byTask[task.Name], now)
 				byTask[task.Name] = now
 			}
@@ -74,28 +72,11 @@ func (c *Client) WatchEndpoints(ctx context.Context, namespace, workload string)
 	}
 }
 
-func endpointsOf(task *api.Task) (endpoints []api.Endpoint) {
-	if task.Spec.Stop != "" || !meta.IsStatusConditionTrue(task.Status.Conditions, api.ConditionReady) {
-		return nil
-	}
-	endpoint := api.Endpoint{Task: task.Name, Index: task.Spec.Index, Host: task.Spec.Address}
-	if len(task.Spec.Ports) == 0 {
-		return []api.Endpoint{endpoint}
-	}
-	for _, name := range slices.Sorted(maps.Keys(task.Spec.Ports)) {
-		endpoint.Name, endpoint.Port = name, task.Spec.Ports[name]
-		endpoints = append(endpoints, endpoint)
-	}
-	return endpoints
-}
-
 func ordered(byTask map[string][]api.Endpoint) []api.Endpoint {
 	all := []api.Endpoint{}
 	for _, endpoints := range byTask {
 		all = append(all, endpoints...)
 	}
-	slices.SortFunc(all, func(a, b api.Endpoint) int {
-		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Task, b.Task), cmp.Compare(a.Name, b.Name))
-	})
+	api.SortEndpoints(all)
 	return all
 }

@@ -25,6 +25,7 @@ type Template struct {
 	Spec    *api.WorkloadSpec  `msgpack:"-"`
 	RunHash api.RunHash        `msgpack:"-"`
 	Request *placement.Request `msgpack:"-"`
+	Memory  int64              `msgpack:"-"` // what each task claims, in bytes
 	labels  map[string]string
 }
 
@@ -38,7 +39,7 @@ func (t *Template) derive() error {
 	if err := json.Unmarshal(t.JSON, t.Spec); err != nil {
 		return err
 	}
-	t.Key, t.RunHash = api.Key(t.Namespace, t.Workload), t.Spec.RunHash()
+	t.Key, t.RunHash, t.Memory = api.Key(t.Namespace, t.Workload), t.Spec.RunHash(), t.Spec.Resources.Memory.Value()
 	t.Request = placement.NewRequest(t.Namespace, t.Workload, t.Spec)
 	t.labels = map[string]string{api.WorkloadLabel: t.Workload}
 	return nil

@@ -1,0 +1,158 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
+	"berth.dev/berth/placement"
+)
+
+// decision is what one workload needs, as of one view.
+type decision struct {
+	key      string
+	workload *fsm.Workload // nil for tasks that have outlived theirs
+	gate     gate
+
+	// For the next Plan.
+	stops      []fsm.Stop
+	forget     []uint64
+	run        *fsm.Run
+	newVerdict *fsm.Verdict
+
+	// For the engine.
+	slots         []placement.Slot
+	placed        int
+	priorAttempts uint32
+	avoid         []string
+	refusal       string
+
+	// For makeRoom.
+	swaps    []swap
+	promised []swap // tasks that were stopped to make room, and are not gone yet
+	budget   int32  // how many ready tasks may stop
+	surging  bool   // some index has both a new task and an old one
+
+	// For the operator.
+	verdict     fsm.Verdict
+	shortfall   string
+	explainedAt time.Time
+
+	// watching is set while any report of its tasks could change the decision.
+	watching bool
+	needs    []prerequisite
+	wake     time.Time
+}
+
+func (d *decision) stop(t *fsm.Task, reason api.StopReason) {
+	d.stops = append(d.stops, fsm.Stop{Task: t.ID, Reason: reason})
+}
+
+// wait records why the workload cannot go on. The first reason stands.
+func (d *decision) wait(reason, message string) {
+	if d.verdict.Waiting == "" {
+		d.verdict.WaitingReason, d.verdict.Waiting = reason, message
+	}
+}
+
+// decide works out a workload's stops and slots. It leaves the engine as it was.
+func (p *Planner) decide(key string) *decision {
+	d := &decision{key: key, workload: p.view.Workload(key)}
+	namespace, name, _ := strings.Cut(key, "/")
+	tasks := slices.Collect(p.view.TasksOf(namespace, name))
+	w := d.workload
+	if w == nil || w.Deleting() {
+		p.decideOwnerless(d, tasks)
+		return d
+	}
+	if w.Spec().Schedule != nil {
+		if d.run, d.wake = nextRun(w, p.now); d.run != nil {
+			d.watching = true
+			return d // the rest depends on the run
+		}
+	}
+	d.gate = p.gateOf(w)
+	p.avoidRefusers(d)
+	switch {
+	case w.Spec().Mode == api.ModePerNode:
+		p.roll(d, p.seatsByNode(d, tasks))
+	case w.Spec().Placement.Gang:
+		p.decideGang(d, tasks)
+	default:
+		p.roll(d, p.seatsByIndex(d, tasks))
+	}
+	return d
+}
+
+// decideOwnerless looks after tasks that are being deleted, or were orphaned. None is replaced.
+func (p *Planner) decideOwnerless(d *decision, tasks []*fsm.Task) {
+	for _, t := range tasks {
+		if !t.Live() {
+			d.forget = append(d.forget, t.ID)
+			continue
+		}
+		switch reason, now := p.fate(d, t); {
+		case reason == "":
+		case now, reason == api.StopNodeLost, reason == api.StopDrained && p.drains[t.Node].force:
+			d.stop(t, reason)
+		}
+	}
+}
+
+// fate says why a live task cannot stay, and whether it must go now rather than when it is replaced.
+// A task that is already stopping has none, unless its node has died and will never say that it has gone.
+func (p *Planner) fate(d *decision, t *fsm.Task) (reason api.StopReason, now bool) {
+	loss, drain := p.losses.dead[t.Node], p.drains[t.Node]
+	if t.Stop != "" {
+		if loss != nil {
+			return t.Stop, true
+		}
+		return "", false
+	}
+	w, claim, spec := d.workload, t.Claim(), t.Template.Spec
+	current := w == nil || w.Current(t)
+	if w != nil && w.Template.RunHash == t.Template.RunHash {
+		claim.Request, spec = w.Template.Request, w.Spec() // it answers to the latest placement rules
+	}
+	violation := p.engine.Violation(claim)
+	switch violation {
+	case placement.NodeRevoked, placement.Trust, placement.WorkloadRevoked:
+		return api.StopRevoked, true
+	case placement.GPU, placement.Capabilities:
+		return api.StopMisplaced, true
+	}
+	if !current && (w.Spec().Mode == api.ModeBatch || spec.Mode == api.ModeBatch) {
+		return api.StopUpdated, true
+	}
+	if drain != nil && drain.force && drain.overdue {
+		return api.StopDrained, true
+	}
+	if loss != nil && loss.released {
+		due := loss.since.Add(spec.ReplaceAfter.Or(0))
+		if !p.now.Before(due) || drain != nil {
+			return api.StopNodeLost, false
+		}
+		d.wake = earliest(d.wake, due)
+	}
+	switch {
+	case drain != nil:
+		return api.StopDrained, false
+	case !current:
+		return api.StopUpdated, false
+	case violation != "":
+		return api.StopMisplaced, false
+	}
+	return "", false
+}
+
+func (p *Planner) demand(d *decision, slots []placement.Slot) placement.Demand {
+	w := d.workload
+	// A Service keeps its place in line across updates, so that newer work cannot take the room that its old task frees.
+	since := w.Meta.CreationTimestamp.Time
+	if w.Spec().Mode == api.ModeBatch || w.Meta.Generation == 1 {
+		since = time.Unix(0, w.ChangedAt)
+	}
+	return placement.Demand{Key: d.key, Request: w.Template.Request, Since: since, Slots: slots, Avoid: d.avoid}
+}

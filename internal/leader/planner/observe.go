@@ -1,0 +1,143 @@
+package planner
+
+import (
+	"maps"
+	"time"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
+	"berth.dev/berth/placement"
+)
+
+// Observe takes in every change since Revision, and notes which workloads they could concern.
+func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
+	p.view, p.now = batch.View, now
+	revoked := false
+	for _, change := range batch.Changes {
+		switch record := change.Latest().(type) {
+		case *fsm.Task:
+			p.observeTask(sides[*fsm.Task](change))
+		case *fsm.Workload:
+			p.observeWorkload(sides[*fsm.Workload](change))
+		case *fsm.Node:
+			p.observeNode(sides[*fsm.Node](change))
+		case *fsm.Commit:
+			p.commits.add(record.Meta.Namespace)
+		case *fsm.Secret:
+			p.touchDependents(prerequisite{api.KindSecret, record.Key()})
+		case *fsm.Revocation:
+			revoked = revoked || record.Spec.Type != api.RevokeUser && record.Spec.Type != api.RevokeToken
+		}
+	}
+	if revoked {
+		p.loadRevocations()
+		p.touchPerNode()
+		for t := range p.view.Tasks() {
+			if t.Template.Spec.Artifact != nil {
+				p.dirty.add(t.Template.Key)
+			}
+		}
+	}
+}
+
+func sides[T fsm.Record](change fsm.Change) (old, current T) {
+	old, _ = change.Old.(T)
+	current, _ = change.New.(T)
+	return old, current
+}
+
+func (p *Planner) observeTask(old, t *fsm.Task) {
+	if old == nil {
+		return // this planner made it, and the engine has held its claim since then
+	}
+	key := old.Template.Key
+	ended := old.Live() && (t == nil || !t.Live())
+	switch {
+	case ended:
+		p.engine.Remove(old.Claim())
+		p.observeEnd(t)
+		if p.drains[old.Node] != nil {
+			p.touchPerNode()
+		}
+	case old.Live() && old.Template != t.Template:
+		p.engine.Remove(old.Claim())
+		p.engine.Add(t.Claim())
+	}
+	if d := p.active[key]; ended || t == nil || t.Stop != old.Stop || d != nil && d.watching {
+		p.dirty.add(key)
+	}
+}
+
+func (p *Planner) observeWorkload(old, w *fsm.Workload) {
+	if w == nil {
+		delete(p.perNode, old.Key())
+		delete(p.refusals, old.Key())
+		p.dirty.add(old.Key())
+		return
+	}
+	key := w.Key()
+	if delete(p.perNode, key); w.Spec().Mode == api.ModePerNode {
+		p.perNode[key] = struct{}{}
+	}
+	if old != nil && old.Template != w.Template {
+		delete(p.refusals, key)
+	}
+	if old == nil || old.Edited != w.Edited || old.Run != w.Run || len(w.Sticky) < len(old.Sticky) {
+		p.dirty.add(key)
+	}
+	if satisfies(w) && !satisfies(old) {
+		p.touchDependents(prerequisite{api.KindWorkload, key})
+	}
+}
+
+func (p *Planner) observeNode(old, n *fsm.Node) {
+	p.losses.observe(old, n, p.view, p.now)
+	p.observeDrain(old, n)
+	if n == nil {
+		p.engine.RemoveNode(old.Key())
+		delete(p.vitals, old.Key())
+		p.touchPerNode()
+		return
+	}
+	if old != nil && old.Liveness == n.Liveness && old.Edited == n.Edited && old.Facts == n.Facts && old.Draining() == n.Draining() {
+		return // only a drain's progress, or a condition
+	}
+	p.engine.SetNode(n.Node())
+	p.engine.SetVitals(n.Key(), p.vitals[n.Key()])
+	p.touchPerNode()
+	// Between alive and suspect, nothing changes for the tasks that are there.
+	if old != nil && (old.Liveness == api.Dead || n.Liveness == api.Dead || old.Facts != n.Facts ||
+		old.Draining() != n.Draining() || !maps.Equal(old.Meta.Labels, n.Meta.Labels)) {
+		p.touchNode(n.Key())
+	}
+}
+
+// SetVitals takes in a node's latest renewal, which came at the given time.
+func (p *Planner) SetVitals(node string, vitals placement.Vitals, at time.Time) {
+	if p.view.Node(node) == nil {
+		return
+	}
+	if vitals.FreeMemory != nil {
+		for t := range p.view.TasksOn(node) {
+			if t.Live() && (t.State.Attempt == 0 || t.Changed > at.UnixNano()) {
+				vitals.PendingMemory += t.Template.Memory
+			}
+		}
+	}
+	p.vitals[node] = vitals
+	p.engine.SetVitals(node, vitals)
+}
+
+func (p *Planner) touchNode(name string) {
+	for t := range p.view.TasksOn(name) {
+		if t.Live() {
+			p.dirty.add(t.Template.Key)
+		}
+	}
+}
+
+func (p *Planner) touchPerNode() {
+	for _, key := range sortedKeys(p.perNode) {
+		p.dirty.add(key)
+	}
+}
