@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"berth.dev/berth/internal/durable"
 	"berth.dev/berth/internal/keeper/tasklog"
 )
 
@@ -99,8 +100,11 @@ func open(dataDir string) (*keeper, error) {
 	if k.output, err = tasklog.Open(k.layout.Logs, tasklog.DefaultLimits); err != nil {
 		return nil, err
 	}
-	k.journal, err = openJournal(filepath.Join(k.home.dir.Name(), "journal"), k.log)
-	return k, err
+	if k.journal, err = openJournal(filepath.Join(k.home.dir.Name(), "journal"), k.log); err != nil {
+		return nil, err
+	}
+	// The journal and the link to sticky data must outlast a power cut.
+	return k, errors.Join(durable.SyncDir(k.home.dir.Name()), durable.SyncDir(dataDir))
 }
 
 func (k *keeper) run(terminate <-chan os.Signal) {
