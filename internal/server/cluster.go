@@ -1,0 +1,63 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
+	"berth.dev/berth/internal/apiserver"
+)
+
+const defaultTokenTTL = 24 * time.Hour
+
+// The methods in this file are the cluster as the API server sees it.
+var _ apiserver.Cluster = (*server)(nil)
+
+func (s *server) State() *fsm.FSM { return s.state }
+
+func (s *server) Leader() apiserver.Leader {
+	if here := s.router.route().here; here != nil {
+		return here.leader
+	}
+	return nil
+}
+
+func (s *server) Linearize(ctx context.Context) error {
+	if here := s.router.route().here; here != nil {
+		return here.term.Linearize(ctx)
+	}
+	return fsm.ErrNotLeader
+}
+
+func (s *server) Propose(ctx context.Context, command *fsm.Command) (fsm.Result, error) {
+	if here := s.router.route().here; here != nil {
+		return here.term.Propose(ctx, command)
+	}
+	return fsm.Result{}, fsm.ErrNotLeader
+}
+
+func (s *server) Status(ctx context.Context) api.ClusterStatus {
+	status := s.quorum.Status(ctx)
+	summary := s.state.View().Summary()
+	status.Nodes, status.Workloads, status.Tasks = summary.Nodes, summary.Workloads, summary.Tasks
+	if here := s.router.route().here; here != nil {
+		status.Warnings = append(status.Warnings, here.leader.Warnings()...)
+	}
+	return status
+}
+
+func (s *server) CreateToken(request api.TokenRequest) (api.Token, error) {
+	ttl := request.TTL.Or(defaultTokenTTL)
+	if ttl <= 0 {
+		return api.Token{}, apierrors.NewBadRequest("ttl must be above 0")
+	}
+	token, err := s.config.Secret.NewToken(cmp.Or(request.Trust, api.TrustPaired), time.Now().Add(ttl))
+	if err != nil {
+		return api.Token{}, apierrors.NewBadRequest(err.Error())
+	}
+	return api.Token{ID: token.ID(), Token: token.Text()}, nil
+}
