@@ -10,7 +10,13 @@ type section struct {
 
 func (a *app) sections() []section {
 	return []section{
-		{"Start a cluster", []*cobra.Command{}},
+		{"Start a cluster", []*cobra.Command{
+			a.devCommand(),
+			a.initCommand(),
+			a.serverCommand(),
+			a.agentCommand(),
+			a.helloCommand(),
+		}},
 
 		{"Run work", []*cobra.Command{
 			a.commitCommand(),
