@@ -6,7 +6,7 @@ import (
 )
 
 // Patience bounds every wait. It is generous, because no test asserts speed.
-const Patience = 90 * time.Second
+const Patience = time.Minute
 
 const (
 	minPause = 10 * time.Millisecond
