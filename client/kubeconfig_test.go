@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
@@ -26,7 +27,7 @@ import (
 // selfSigned returns one certificate that is its own authority, and serves both ends.
 func selfSigned(t *testing.T) client.Credentials {
 	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{DNSNames: []string{"berth"}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "berth"}, DNSNames: []string{"berth"}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
 	if err := errors.Join(err, keyErr); err != nil {

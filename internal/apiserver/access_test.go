@@ -92,6 +92,8 @@ func TestSelfReviews(t *testing.T) {
 	canI(tenant, "get", "nodes", "false")
 	canI(operator, "*", "*", "false")
 	canI(admin, "*", "*", "true")
+	c.as(tenant).do("POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews", `{"spec":{"namespace":"default"}}`).is(201).
+		has("status.resourceRules.*.resources.0", "[workloads tasks commits secrets events status history]")
 }
 
 func TestSecretsAreSealedWhole(t *testing.T) {

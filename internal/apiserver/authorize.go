@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -113,6 +115,25 @@ func (c *call) canI() error {
 		denial = "paths outside the resources can only be read"
 	}
 	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: denial == "", Reason: denial}
+	return writeJSON(c.w, http.StatusCreated, &review)
+}
+
+// whatCanI answers `kubectl auth can-i --list`.
+func (c *call) whatCanI() error {
+	var review authorizationv1.SelfSubjectRulesReview
+	if err := c.decodeBody(&review, authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectRulesReview")); err != nil {
+		return err
+	}
+	review.Status = authorizationv1.SubjectRulesReviewStatus{}
+	for _, resource := range routable {
+		allowed := slices.DeleteFunc(slices.Sorted(maps.Keys(c.routes[resource.Plural])), func(verb string) bool {
+			return c.user.denial(target{verb: verb, resource: resource, namespace: review.Spec.Namespace}) != ""
+		})
+		if len(allowed) > 0 {
+			rule := authorizationv1.ResourceRule{Verbs: allowed, APIGroups: []string{resource.Group}, Resources: []string{resource.Plural}}
+			review.Status.ResourceRules = append(review.Status.ResourceRules, rule)
+		}
+	}
 	return writeJSON(c.w, http.StatusCreated, &review)
 }
 

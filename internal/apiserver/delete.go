@@ -117,7 +117,9 @@ func (c *call) deleteCollection() error {
 		if err != nil {
 			return err
 		}
-		records = append(records, record)
+		if records = append(records, record); int64(len(records)) == s.Limit {
+			break
+		}
 	}
 	if err := c.deleteEach(records, request); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"runtime"
 	"slices"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -37,21 +38,25 @@ func fixedRoutes() map[string]map[string]handler {
 		GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}))
 	get("/api", constant(metav1.APIVersions{Kind: "APIVersions", Versions: []string{api.Version}}))
+	get("/livez", (*call).live)
+	get("/healthz", (*call).live)
+	get("/readyz", (*call).ready)
 	get(openAPIPrefix, (*call).openAPIIndex)
 	for _, group := range []string{"", api.Group} {
 		get(prefixOf(group), func(c *call) error { return writeJSON(c.w, http.StatusOK, resourceList(group, c.discovered(group)...)) })
 		get(openAPIPrefix+prefixOf(group), func(c *call) error { return c.openAPI(group) })
 	}
-	for _, review := range []struct {
-		group, plural, kind string
-		handler             handler
-	}{
-		{authenticationv1.GroupName, "selfsubjectreviews", "SelfSubjectReview", (*call).whoAmI},
-		{authorizationv1.GroupName, "selfsubjectaccessreviews", "SelfSubjectAccessReview", (*call).canI},
+	for group, reviews := range map[string]map[string]handler{
+		authenticationv1.GroupName: {"SelfSubjectReview": (*call).whoAmI},
+		authorizationv1.GroupName:  {"SelfSubjectAccessReview": (*call).canI, "SelfSubjectRulesReview": (*call).whatCanI},
 	} {
-		resource := metav1.APIResource{Name: review.plural, Kind: review.kind, Verbs: []string{verbCreate}}
-		get(prefixOf(review.group), constant(resourceList(review.group, resource)))
-		routes[prefixOf(review.group)+"/"+review.plural] = map[string]handler{http.MethodPost: review.handler}
+		var resources []metav1.APIResource
+		for _, kind := range slices.Sorted(maps.Keys(reviews)) {
+			plural := strings.ToLower(kind) + "s"
+			resources = append(resources, metav1.APIResource{Name: plural, Kind: kind, Verbs: []string{verbCreate}})
+			routes[prefixOf(group)+"/"+plural] = map[string]handler{http.MethodPost: reviews[kind]}
+		}
+		get(prefixOf(group), constant(resourceList(group, resources...)))
 	}
 
 	groups := metav1.APIGroupList{Kind: "APIGroupList", APIVersion: "v1"}

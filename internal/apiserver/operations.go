@@ -18,6 +18,19 @@ import (
 
 func (c *call) status() error { return writeJSON(c.w, http.StatusOK, c.cluster.Status(c.r.Context())) }
 
+func (c *call) live() error {
+	writeEncoded(c.w, http.StatusOK, "text/plain", []byte("ok"))
+	return nil
+}
+
+// ready fails while this server knows of no leader.
+func (c *call) ready() error {
+	if c.cluster.Status(c.r.Context()).Leader == "" {
+		return fsm.ErrNotLeader
+	}
+	return c.live()
+}
+
 func (c *call) createToken() error {
 	body, err := c.readBody()
 	if err != nil {

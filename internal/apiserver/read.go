@@ -66,6 +66,8 @@ func (c *call) get() error {
 type pageToken struct {
 	Revision uint64   `json:"revision"`
 	After    position `json:"after"`
+	// Remaining counts what follows, in a list with no selector.
+	Remaining int64 `json:"remaining,omitzero"`
 }
 
 func (t pageToken) String() string {
@@ -82,7 +84,7 @@ func parsePageToken(text string) (token pageToken, err error) {
 }
 
 // listSource returns the snapshot that a list reads, and where in it to start.
-func (c *call) listSource(s *selection) (snapshot, position, error) {
+func (c *call) listSource(s *selection) (snapshot, pageToken, error) {
 	var token pageToken
 	var err error
 	switch {
@@ -94,16 +96,16 @@ func (c *call) listSource(s *selection) (snapshot, position, error) {
 		token.Revision, err = parseVersion(s.ResourceVersion)
 	}
 	if err != nil {
-		return nil, token.After, err
+		return nil, token, err
 	}
 	if view := c.paged.find(token.Revision); view != nil && s.kind != api.KindEvent {
-		return view, token.After, nil
+		return view, token, nil
 	}
 	now, err := c.present()
 	if err == nil && token.Revision != 0 && token.Revision != now.Revision() {
 		err = expired(token.Revision)
 	}
-	return now, token.After, err
+	return now, token, err
 }
 
 func (c *call) list() error {
@@ -111,7 +113,7 @@ func (c *call) list() error {
 	if err != nil {
 		return err
 	}
-	source, after, err := c.listSource(s)
+	source, token, err := c.listSource(s)
 	if err != nil {
 		return err
 	}
@@ -122,13 +124,16 @@ func (c *call) list() error {
 
 	out := c.beginList()
 	var last fsm.Record
-	for record, err := range s.records(source, after) {
+	for record, err := range s.records(source, token.After) {
 		if err != nil {
 			return out.fail(err)
 		}
 		if paged && out.items == s.Limit {
 			c.paged.keep(view)
-			metadata.Continue = pageToken{view.Revision(), positionOf(last)}.String()
+			next := s.nextPage(view, token, last)
+			if metadata.Continue = next.String(); next.Remaining > 0 {
+				metadata.RemainingItemCount = &next.Remaining
+			}
 			break
 		}
 		if out.add(c.item(c.show(record))); out.err != nil {
@@ -137,6 +142,21 @@ func (c *call) list() error {
 		last = record
 	}
 	return out.end(metadata)
+}
+
+// nextPage returns the token that follows a full page. Only the first page has to count.
+func (s *selection) nextPage(view *fsm.View, current pageToken, last fsm.Record) pageToken {
+	next := pageToken{Revision: view.Revision(), After: positionOf(last)}
+	switch {
+	case !s.LabelSelector.Empty() || len(s.terms) > 0:
+	case current.Remaining > 0:
+		next.Remaining = current.Remaining - s.Limit
+	default:
+		for range s.candidates(view, next.After) {
+			next.Remaining++
+		}
+	}
+	return next
 }
 
 // listWriter streams a list. The metadata comes last, when it is known whether there is another page.

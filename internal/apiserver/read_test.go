@@ -67,7 +67,8 @@ func TestPagesComeFromOneSnapshot(t *testing.T) {
 		for _, name := range []string{"a", "c", "d"} {
 			c.create(name, "", "")
 		}
-		first := c.get(workloads + "?limit=1")
+		first := c.get(workloads+"?limit=1").has("metadata.remainingItemCount", "2")
+		c.get(workloads+"?limit=1&continue="+first.at("metadata.continue")).has("metadata.remainingItemCount", "1")
 		next := workloads + "?limit=2&continue=" + first.at("metadata.continue")
 		c.create("b", "", "")
 		c.do("DELETE "+workloads+"/d", "").is(200)

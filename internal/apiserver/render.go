@@ -8,6 +8,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
@@ -84,7 +86,18 @@ func (c *call) writeRecord(code int, record fsm.Record) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(c.w, code, c.single(c.show(record)))
+	return c.writeObject(code, c.single(c.show(record)))
+}
+
+func (c *call) writeObject(code int, value any) error {
+	if c.form != asYAML {
+		return writeJSON(c.w, code, value)
+	}
+	data, err := yaml.Marshal(value)
+	if err == nil {
+		writeEncoded(c.w, code, runtime.ContentTypeYAML, data)
+	}
+	return err
 }
 
 // encodedCache lets the watchers of a change share one encoding of it.

@@ -28,12 +28,12 @@ func writeJSON(w http.ResponseWriter, code int, value any) error {
 	if err != nil {
 		return err
 	}
-	writeEncoded(w, code, data)
+	writeEncoded(w, code, jsonType, data)
 	return nil
 }
 
-func writeEncoded(w http.ResponseWriter, code int, data []byte) {
-	w.Header().Set("Content-Type", jsonType)
+func writeEncoded(w http.ResponseWriter, code int, mediaType string, data []byte) {
+	w.Header().Set("Content-Type", mediaType)
 	w.WriteHeader(code)
 	_, _ = w.Write(data) // the caller has gone, and nobody is left to tell
 }
@@ -84,13 +84,23 @@ const (
 	asObject form = iota
 	asTable
 	asMetadata
+	asYAML // of one object
 )
 
-func negotiate(accept string) (form, error) {
+func (c *call) negotiate() (form, error) {
+	switch policy := metav1.IncludeObjectPolicy(c.query.Get("includeObject")); policy {
+	case "", metav1.IncludeNone, metav1.IncludeMetadata, metav1.IncludeObject:
+	default:
+		return 0, apierrors.NewBadRequest("includeObject must be None, Metadata or Object")
+	}
+	accept := c.r.Header.Get("Accept")
 	if accept == "" || accept == jsonType {
 		return asObject, nil
 	}
 	for _, clause := range goautoneg.ParseAccept(accept) {
+		if single := c.name != "" || c.verb == verbCreate; single && clause.Type == "application" && clause.SubType == "yaml" {
+			return asYAML, nil
+		}
 		if clause.Type != "*" && (clause.Type != "application" || clause.SubType != "json" && clause.SubType != "*") {
 			continue
 		}
@@ -104,5 +114,5 @@ func negotiate(accept string) (form, error) {
 			return asMetadata, nil
 		}
 	}
-	return 0, refusal(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "only application/json is served")
+	return 0, refusal(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "accept application/json, or for one object application/yaml")
 }

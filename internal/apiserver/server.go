@@ -144,7 +144,7 @@ func (c *call) serveTarget() (err error) {
 		return c.forbidden(c.verb+" "+c.path(), denial)
 	}
 	if c.sub != "log" {
-		if c.form, err = negotiate(c.r.Header.Get("Accept")); err != nil {
+		if c.form, err = c.negotiate(); err != nil {
 			return err
 		}
 	}

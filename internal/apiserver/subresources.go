@@ -34,7 +34,7 @@ func (c *call) getScale() error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(c.w, http.StatusOK, scaleOf(record.Object()))
+	return c.writeObject(http.StatusOK, scaleOf(record.Object()))
 }
 
 func (c *call) replaceScale() error {
@@ -117,5 +117,5 @@ func (c *call) echoStatus(obj, live api.Object) error {
 		return err
 	}
 	live.(*api.Workload).Status = obj.(*api.Workload).Status
-	return writeJSON(c.w, http.StatusOK, c.single(live))
+	return c.writeObject(http.StatusOK, c.single(live))
 }

@@ -151,10 +151,12 @@ func (c *call) write(wanted change, old fsm.Record) (result fsm.Result, err erro
 		return result, err
 	}
 	api.Default(obj)
+	owners := obj.GetManagedFields()
+	obj.SetManagedFields(nil) // the field manager judges them, and takes [{}] as a request to clear them
 	if err := c.admit(obj, live); err != nil {
 		return result, err
 	}
-	if !wanted.applied {
+	if obj.SetManagedFields(owners); !wanted.applied {
 		if err := c.recordOwnership(obj, live); err != nil {
 			return result, err
 		}
@@ -236,9 +238,9 @@ func (c *call) writeResult(result fsm.Result, old fsm.Record) error {
 	}
 	switch {
 	case c.sub == "scale":
-		return writeJSON(c.w, http.StatusOK, scaleOf(obj))
+		return c.writeObject(http.StatusOK, scaleOf(obj))
 	case result.Created:
-		return writeJSON(c.w, http.StatusCreated, c.single(obj))
+		return c.writeObject(http.StatusCreated, c.single(obj))
 	}
-	return writeJSON(c.w, http.StatusOK, c.single(obj))
+	return c.writeObject(http.StatusOK, c.single(obj))
 }

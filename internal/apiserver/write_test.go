@@ -23,6 +23,7 @@ func TestCreate(t *testing.T) {
 		t.Errorf("uid %s, %d linearizable reads", created.at("metadata.uid"), c.Linearized.Load())
 	}
 	c.get(workloads+"/web").has("metadata.uid", created.at("metadata.uid"))
+	c.get(workloads+"/web", "Accept: application/yaml").mentions("\nkind: Workload\n")
 	c.do("POST "+workloads, workload("web", "", "")).is(409).has("reason", "AlreadyExists")
 	c.create("", `,"generateName":"`+strings.Repeat("j", 62)+`-"`, "").mentions(`"name":"jjj`)
 	c.do("POST "+workloads, "metadata: {name: from-yaml}\nspec: {command: [&a x, *a]}", asYAML).is(201).has("spec.command", "[x x]")
@@ -185,6 +186,7 @@ func TestDelete(t *testing.T) {
 	}
 	c.do("DELETE "+workloads+"?labelSelector=tier%3Dx", "").is(200).has("items.*.metadata.name", "[w0 w2]")
 	c.get(workloads).has("items.*.metadata.name", "[stopped w1]")
+	c.do("DELETE "+workloads+"?limit=1", "").is(200).has("items.*.metadata.name", "[stopped]")
 }
 
 func TestServerSideApply(t *testing.T) {
@@ -212,6 +214,7 @@ func TestServerSideApply(t *testing.T) {
 func TestOwnersAreRecordedOnlyWhenNeeded(t *testing.T) {
 	c := newCaller(t)
 	c.do("POST "+workloads+"?fieldManager=ann", workload("named", "", "")).is(201).has("metadata.managedFields.*.operation", "[Update]")
+	c.do("PATCH "+workloads+"/named", `{"metadata":{"managedFields":[{}]}}`, merge).is(200).has("metadata.managedFields", "<nil>")
 	c.create("plain", "", `,"replicas":2`).has("metadata.managedFields", "<nil>")
 	c.do("PATCH "+workloads+"/plain?fieldManager=ann", workload("plain", "", `,"replicas":3`), apply).is(409).mentions("before-first-apply")
 }
@@ -219,8 +222,10 @@ func TestOwnersAreRecordedOnlyWhenNeeded(t *testing.T) {
 func TestErrorsSayWhetherAWriteHappened(t *testing.T) {
 	c := newCaller(t)
 	c.create("web", "", "")
+	c.get("/readyz")
 	c.Leaderless.Store(true)
-	for _, request := range []string{"POST " + workloads, "GET " + workloads, "GET " + events} {
+	c.get("/livez")
+	for _, request := range []string{"POST " + workloads, "GET " + workloads, "GET " + events, "GET /readyz"} {
 		if refused := c.do(request, workload("a", "", "")).is(503); refused.header.Get("Retry-After") == "" {
 			t.Errorf("%s has no Retry-After", request)
 		}

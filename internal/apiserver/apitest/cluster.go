@@ -127,7 +127,13 @@ func (c *Cluster) Leader() apiserver.Leader {
 }
 
 // Status implements apiserver.Cluster.
-func (c *Cluster) Status(context.Context) api.ClusterStatus { return c.state.View().Summary() }
+func (c *Cluster) Status(context.Context) api.ClusterStatus {
+	status := c.state.View().Summary()
+	if !c.Leaderless.Load() {
+		status.Leader = "s1"
+	}
+	return status
+}
 
 // CreateToken returns the request's tier as the token.
 func (c *Cluster) CreateToken(request api.TokenRequest) (api.Token, error) {
