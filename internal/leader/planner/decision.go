@@ -151,7 +151,10 @@ func (p *Planner) demand(d *decision, slots []placement.Slot) placement.Demand {
 	w := d.workload
 	// A Service keeps its place in line across updates, so that newer work cannot take the room that its old task frees.
 	since := w.Meta.CreationTimestamp.Time
-	if w.Spec().Mode == api.ModeBatch || w.Meta.Generation == 1 {
+	switch {
+	case w.Spec().Mode == api.ModeBatch:
+		since = time.Unix(0, w.ChangedAt+1) // behind the Services of its Commit, which were found to fit
+	case w.Meta.Generation == 1:
 		since = time.Unix(0, w.ChangedAt)
 	}
 	return placement.Demand{Key: d.key, Request: w.Template.Request, Since: since, Slots: slots, Avoid: d.avoid}

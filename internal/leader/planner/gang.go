@@ -95,8 +95,6 @@ func (p *Planner) considerGangMove(d *decision, seats []seat) {
 		}
 		d.swaps = append(d.swaps, swap{old, reason, s.slot(), true})
 	}
-	// No demand is queued for a gang that still runs, so nothing else says when room appears.
-	d.wake = earliest(d.wake, p.now.Add(explainEvery))
 }
 
 // moveGang stops a gang that must move, if it then fits or a drain leaves no choice.
@@ -116,6 +114,7 @@ func (p *Planner) moveGang(d *decision) {
 		}
 	}
 	if !goes {
+		p.cramped[d.key] = struct{}{}
 		p.explain(d, slots)
 	}
 }

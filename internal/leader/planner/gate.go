@@ -81,9 +81,3 @@ func (p *Planner) forgetDependencies(d *decision) {
 		}
 	}
 }
-
-func (p *Planner) touchDependents(on prerequisite) {
-	for _, key := range sortedKeys(p.dependents[on]) {
-		p.dirty.add(key)
-	}
-}

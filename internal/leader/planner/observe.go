@@ -12,26 +12,30 @@ import (
 // Observe takes in every change since Revision, and notes which workloads they could concern.
 func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 	p.view, p.now = batch.View, now
-	revoked := false
+	revoked, roomier := false, false
 	for _, change := range batch.Changes {
 		switch record := change.Latest().(type) {
 		case *fsm.Task:
 			p.observeTask(sides[*fsm.Task](change))
+			roomier = roomier || !record.Live()
 		case *fsm.Workload:
 			p.observeWorkload(sides[*fsm.Workload](change))
 		case *fsm.Node:
-			p.observeNode(sides[*fsm.Node](change))
+			roomier = p.observeNode(sides[*fsm.Node](change)) || roomier
 		case *fsm.Commit:
 			p.commits.add(record.Meta.Namespace)
 		case *fsm.Secret:
-			p.touchDependents(prerequisite{api.KindSecret, record.Key()})
+			p.touchAll(p.dependents[prerequisite{api.KindSecret, record.Key()}])
 		case *fsm.Revocation:
 			revoked = revoked || record.Spec.Type != api.RevokeUser && record.Spec.Type != api.RevokeToken
 		}
 	}
+	if roomier || revoked {
+		p.touchAll(p.cramped)
+	}
 	if revoked {
 		p.loadRevocations()
-		p.touchPerNode()
+		p.touchAll(p.perNode)
 		for t := range p.view.Tasks() {
 			if t.Template.Spec.Artifact != nil {
 				p.dirty.add(t.Template.Key)
@@ -57,7 +61,7 @@ func (p *Planner) observeTask(old, t *fsm.Task) {
 		p.engine.Remove(old.Claim())
 		p.observeEnd(t)
 		if p.drains[old.Node] != nil {
-			p.touchPerNode()
+			p.touchAll(p.perNode)
 		}
 	case old.Live() && old.Template != t.Template:
 		p.engine.Remove(old.Claim())
@@ -85,31 +89,33 @@ func (p *Planner) observeWorkload(old, w *fsm.Workload) {
 	if old == nil || old.Edited != w.Edited || old.Run != w.Run || len(w.Sticky) < len(old.Sticky) {
 		p.dirty.add(key)
 	}
-	if satisfies(w) && !satisfies(old) {
-		p.touchDependents(prerequisite{api.KindWorkload, key})
+	if old == nil || satisfies(w) != satisfies(old) || w.Counts.Failed != old.Counts.Failed {
+		p.touchAll(p.dependents[prerequisite{api.KindWorkload, key}])
 	}
 }
 
-func (p *Planner) observeNode(old, n *fsm.Node) {
+// observeNode reports whether the engine has news of the node.
+func (p *Planner) observeNode(old, n *fsm.Node) bool {
 	p.losses.observe(old, n, p.view, p.now)
 	p.observeDrain(old, n)
 	if n == nil {
 		p.engine.RemoveNode(old.Key())
 		delete(p.vitals, old.Key())
-		p.touchPerNode()
-		return
+		p.touchAll(p.perNode)
+		return false
 	}
 	if old != nil && old.Liveness == n.Liveness && old.Edited == n.Edited && old.Facts == n.Facts && old.Draining() == n.Draining() {
-		return // only a drain's progress, or a condition
+		return false // only a drain's progress, or a condition
 	}
 	p.engine.SetNode(n.Node())
 	p.engine.SetVitals(n.Key(), p.vitals[n.Key()])
-	p.touchPerNode()
+	p.touchAll(p.perNode)
 	// Between alive and suspect, nothing changes for the tasks that are there.
 	if old != nil && (old.Liveness == api.Dead || n.Liveness == api.Dead || old.Facts != n.Facts ||
 		old.Draining() != n.Draining() || !maps.Equal(old.Meta.Labels, n.Meta.Labels)) {
 		p.touchNode(n.Key())
 	}
+	return true
 }
 
 // SetVitals takes in a node's latest renewal, which came at the given time.
@@ -136,8 +142,11 @@ func (p *Planner) touchNode(name string) {
 	}
 }
 
-func (p *Planner) touchPerNode() {
-	for _, key := range sortedKeys(p.perNode) {
+func (p *Planner) touchAll(workloads map[string]struct{}) {
+	if len(workloads) == 0 {
+		return
+	}
+	for _, key := range sortedKeys(workloads) {
 		p.dirty.add(key)
 	}
 }

@@ -35,10 +35,13 @@ type Planner struct {
 	// dependents has the workloads that wait for another object to change.
 	dependents map[prerequisite]map[string]struct{}
 	perNode    map[string]struct{}
-	refusals   map[string]*refusals
-	losses     losses
-	drains     map[string]*drain
-	vitals     map[string]placement.Vitals
+	// cramped has the workloads whose old tasks would stop if their new ones then fitted.
+	// They have no demand in the engine, so it cannot say when room appears.
+	cramped  map[string]struct{}
+	refusals map[string]*refusals
+	losses   losses
+	drains   map[string]*drain
+	vitals   map[string]placement.Vitals
 	// inFlight is the last Plan, and the request that each of its workloads' claims was made with.
 	inFlight *fsm.Plan
 	requests []*placement.Request
@@ -49,7 +52,7 @@ func New(view *fsm.View, now time.Time) *Planner {
 	p := &Planner{
 		view: view, now: now, engine: placement.NewEngine(), active: map[string]*decision{}, timers: newTimers(),
 		dependents: map[prerequisite]map[string]struct{}{}, perNode: map[string]struct{}{}, refusals: map[string]*refusals{},
-		losses: newLosses(), drains: map[string]*drain{}, vitals: map[string]placement.Vitals{},
+		cramped: map[string]struct{}{}, losses: newLosses(), drains: map[string]*drain{}, vitals: map[string]placement.Vitals{},
 	}
 	for n := range fsm.All[*fsm.Node](view, "") {
 		p.observeNode(nil, n)
@@ -151,6 +154,7 @@ func (p *Planner) reconsider(key string, r *round) {
 		p.forgetDependencies(last)
 	}
 	p.active[key] = d
+	delete(p.cramped, key)
 	p.noteDependencies(d)
 	p.timers.set(key, d.wake)
 	if len(d.slots) > 0 {
@@ -165,9 +169,6 @@ func (p *Planner) reconsider(key string, r *round) {
 func (p *Planner) takeOutcome(outcome placement.Outcome, r *round) {
 	d := p.active[outcome.Key]
 	if len(outcome.Placed) == 0 {
-		if len(d.swaps) > 0 && d.placed == 0 {
-			p.open.add(d.key) // enough may have changed to let an old task make room
-		}
 		return
 	}
 	plan := r.planFor(d)
@@ -184,7 +185,7 @@ func (p *Planner) conclude(key string, r *round) {
 	if d == nil || p.dirty.has(key) {
 		return
 	}
-	if d.placed > 0 && (d.placed < len(d.slots) || d.watching) {
+	if d.placed > 0 && (d.placed < len(d.slots) || d.watching || d.verdict.Waiting != "") {
 		p.dirty.add(key) // look again, with the new tasks in view
 		return
 	}

@@ -91,7 +91,7 @@ func (d *decision) fill(s *seat, neverBoth bool, available int32) {
 		if reason == api.StopUpdated && available == 0 && d.workload.Spec().Mode != api.ModeBatch {
 			d.wait("StoppingFirst", gapMessage)
 		}
-		if neverBoth {
+		if neverBoth || reason == api.StopUpdated && d.workload.Spec().MaxSurge(1) == 0 {
 			return
 		}
 	}

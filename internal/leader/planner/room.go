@@ -51,17 +51,20 @@ func (p *Planner) stopFirst(d *decision, s swap, budget int) bool {
 	drain := p.drains[s.old.Node]
 	// A sticky task is stopped by a drain and goes nowhere.
 	parks := drain != nil && spec.Placement.Sticky
-	switch forced := drain != nil && drain.force; {
-	case forced && !s.first, forced && parks:
+	forced, affordable := drain != nil && drain.force, cost(s.old) <= max(0, budget)
+	switch {
+	case forced && (!s.first || parks):
 	case s.reason == api.StopNodeLost, !s.first && d.surging:
 		return false // stopping it frees no room, or the pair in flight soon will
-	case cost(s.old) > max(0, budget):
+	case forced && !p.trySwaps(d, s):
+	case !affordable:
 		if s.first {
 			desired := d.workload.Desired()
 			d.wait("MinAvailable", fmt.Sprintf("the next task must stop before it is replaced, and minAvailable keeps %d of %d ready", spec.MinAvailable(desired), desired))
 		}
 		return false
-	case !parks && !p.trySwaps(d, s) && !forced:
+	case !forced && !parks && !p.trySwaps(d, s):
+		p.cramped[d.key] = struct{}{}
 		p.explain(d, []placement.Slot{s.slot})
 		return false
 	}
