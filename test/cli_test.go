@@ -48,6 +48,19 @@ func TestRunCommand(t *testing.T) {
 	}
 }
 
+func TestRunOutlastsTheLeader(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 3, 1)
+	script := fmt.Sprintf("seq 1 3; until [ -e %s/go ]; do sleep 0.05; done; seq 4 6; exit 5", c.Dir)
+	run := c.Spawn("", "run", "sh", "-c", script)
+	run.AwaitOutput("3\n")
+	c.Leader().Kill()
+	c.WriteFile("go", "")
+	if exitsWith(t, run, 5); run.Stdout() != "1\n2\n3\n4\n5\n6\n" {
+		t.Errorf("printed %q\n%s", run.Stdout(), run.Stderr())
+	}
+}
+
 func TestCommitCommandSaysWhyAReleaseFails(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, 1, 1)

@@ -52,6 +52,15 @@ func (r resident) request() api.ResourceRequest {
 
 func number(n float64) string { return strconv.FormatFloat(n, 'g', 10, 64) }
 
+// readable rounds down what the kernel counts in Ki.
+func readable(memory api.Quantity) api.Quantity {
+	const mebibyte = 1 << 20
+	if bytes := memory.Value(); strings.HasSuffix(string(memory), "Ki") && bytes >= mebibyte {
+		return api.Bytes(bytes / mebibyte * mebibyte)
+	}
+	return memory
+}
+
 func (d description) node(ctx context.Context, node *api.Node) error {
 	status := node.Status
 	d.field("ID", status.ID)
@@ -101,7 +110,7 @@ func (d description) usage(node *api.Node, residents []resident) {
 	d.heading("Resources")
 	d.indented("RESOURCE", "TOTAL", "RESERVED", "CLAIMED")
 	d.indented("cpu", cmp.Or(inventory.CPU, "0"), cmp.Or(reserved.CPU, "0"), api.MilliCores(cpu))
-	d.indented("memory", cmp.Or(inventory.Memory, "0"), cmp.Or(reserved.Memory, "0"), api.Bytes(memory))
+	d.indented("memory", cmp.Or(readable(inventory.Memory), "0"), cmp.Or(reserved.Memory, "0"), api.Bytes(memory))
 	if inventory.Capacity > 0 {
 		total := number(inventory.Capacity)
 		if limit := node.Spec.Cap(); limit < 1 {
@@ -146,6 +155,6 @@ func (d description) claims(residents []resident) {
 		d.indented(r.task.Namespace, name, phaseOf(r.task), cmp.Or(request.CPU, "-"), cmp.Or(request.Memory, "-"), number(request.Capacity), cmp.Or(holds, "-"))
 	}
 	if outdated {
-		d.indented("* started from an earlier spec, whose amounts may differ from those shown")
+		d.indented("* started from an earlier spec, but counted here with the amounts of the present one")
 	}
 }

@@ -115,6 +115,7 @@ var (
 type follower struct {
 	*logPrinter
 	workload *api.Workload
+	abort    context.CancelCauseFunc
 	streams  sync.WaitGroup
 	turns    chan struct{}
 	started  map[string]bool
@@ -131,9 +132,9 @@ type ending struct {
 func (p *logPrinter) followWorkload(ctx context.Context, workload *api.Workload, tail int64) (*ending, error) {
 	f := &follower{logPrinter: p, workload: workload, turns: make(chan struct{}, maxFollowed), started: map[string]bool{}}
 	p.prefixed.Store(workload.Spec.ReplicaCount() > 1 || workload.Spec.Mode == api.ModePerNode)
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, f.abort = context.WithCancelCause(ctx)
 	defer f.streams.Wait()
-	defer cancel()
+	defer f.abort(nil)
 
 	watches, watching := errgroup.WithContext(ctx)
 	watches.Go(func() error { return f.awaitEnd(watching) })
@@ -153,18 +154,18 @@ func (p *logPrinter) followWorkload(ctx context.Context, workload *api.Workload,
 		return nil
 	})
 	if err := watches.Wait(); !errors.Is(err, errWorkloadEnded) {
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	// The watch of tasks may be behind that of the workload.
 	tasks, err := tasksOf(ctx, p.client, workload)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	for i := range tasks {
 		f.start(ctx, &tasks[i], tail)
 	}
 	f.streams.Wait()
-	return &ending{f.last, tasks}, ctx.Err()
+	return &ending{f.last, tasks}, context.Cause(ctx)
 }
 
 func (f *follower) start(ctx context.Context, task *api.Task, tail int64) {
@@ -180,7 +181,9 @@ func (f *follower) start(ctx context.Context, task *api.Task, tail int64) {
 	f.streams.Go(func() {
 		f.turns <- struct{}{}
 		defer func() { <-f.turns }()
-		if err := f.print(ctx, task, api.LogOptions{Follow: true, TailLines: tail}); err != nil && ctx.Err() == nil {
+		if err := f.print(ctx, task, api.LogOptions{Follow: true, TailLines: tail}); errors.Is(err, errCannotPrint) {
+			f.abort(err)
+		} else if err != nil && ctx.Err() == nil {
 			f.app.progressf("%v", err)
 		}
 	})

@@ -22,6 +22,8 @@ const (
 	finishedReopens = 4
 )
 
+var errCannotPrint = errors.New("cannot print the output")
+
 // logPrinter writes the output of tasks to standard output, byte for byte.
 type logPrinter struct {
 	app      *app
@@ -55,7 +57,9 @@ func (p *logPrinter) print(ctx context.Context, task *api.Task, options api.LogO
 			err = p.resume(ctx, task, options, out)
 		}
 	}
-	if err != nil {
+	if out.err != nil {
+		return fmt.Errorf("%w: %w", errCannotPrint, out.err)
+	} else if err != nil {
 		return fmt.Errorf("the output of task %s: %w", task.Name, err)
 	}
 	return nil

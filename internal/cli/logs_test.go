@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -53,6 +54,22 @@ func TestFollowResumesABrokenStream(t *testing.T) {
 			f.berth("apply -f -", workloadYAML("web")).exits(exitDone)
 			f.berth("logs -f "+f.startTask("web", 0, runningState).Name(), "").prints(want)
 		})
+	}
+}
+
+type fullDisk struct{}
+
+func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
+
+func TestFollowFailsWhenItCannotPrint(t *testing.T) {
+	f := newFixture(t)
+	f.setLogs(func(*fsm.Task, api.LogOptions) io.Reader { return strings.NewReader("result\n") })
+	f.berth("apply -f -", workloadYAML("job", "mode: Batch")).exits(exitDone)
+	f.startTask("job", 0, doneState)
+	var stderr lockedBuffer
+	code := Run(t.Context(), []string{"--kubeconfig", f.kubeconfig, "logs", "-f", "job"}, nil, fullDisk{}, &stderr)
+	if code != exitFailed || !strings.Contains(stderr.String(), "no space") {
+		t.Errorf("exit code %d: %s", code, stderr.String())
 	}
 }
 

@@ -149,7 +149,7 @@ func (a *app) run(ctx context.Context, c *client.Client, wanted *api.Workload, k
 		defer a.deleteRun(ctx, c, workload)
 	}
 	ended, err := (&logPrinter{app: a, client: c}).followWorkload(ctx, workload, 0)
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || errors.Is(err, syscall.EPIPE) {
 		return &exitError{code: exitInterrupted}
 	} else if err != nil {
 		return err
