@@ -214,7 +214,7 @@ func (j *judge) eventualRoom(n *node, limit int) int {
 	if j.avoid[n.name] || j.failures(n, nil, eventual) != 0 {
 		return 0
 	}
-	if limit <= 1 || j.Request.excludes(j.Request) || slices.ContainsFunc(j.ports, func(p portRequest) bool { return p.number != 0 }) {
+	if limit <= 1 || j.excludes(j.Request) || slices.ContainsFunc(j.ports, func(p portRequest) bool { return p.number != 0 }) {
 		return min(1, limit)
 	}
 	room := int64(limit)

@@ -282,3 +282,19 @@ func (h *history) checkWaits(d *Demand) {
 		}
 	}
 }
+
+// A fleet this large is searched in two passes, split at a guess.
+func TestAGroupGoesWhereItsTasksWouldGoOneByOne(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	e := newEngine(fleet(rng)[:600]...)
+	for i := range 40 {
+		d := demand(NewRequest("default", fmt.Sprint("w", i), fleetSpec(rng, i%4 == 0)), 20+rng.IntN(20))
+		var singly []Claim
+		e.Trial(func() {
+			for _, slot := range d.Slots {
+				singly = append(singly, e.Place(Demand{Request: d.Request, Slots: []Slot{slot}}, noon)...)
+			}
+		})
+		equal(t, d.Key, nodesOf(e.Place(d, noon)), nodesOf(singly))
+	}
+}

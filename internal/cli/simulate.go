@@ -140,14 +140,14 @@ func sameRefusal(a, b *placement.Unplaced) bool {
 func listCell(entries []string) string { return cmp.Or(strings.Join(entries, ","), "-") }
 
 func deviceCell(d api.Device) string {
-	text := d.Name
+	parts := []string{d.Name}
 	for _, key := range slices.Sorted(maps.Keys(d.Attributes)) {
-		text += fmt.Sprintf("[%s=%s]", key, d.Attributes[key])
+		parts = append(parts, fmt.Sprintf("[%s=%s]", key, d.Attributes[key]))
 	}
 	if d.Count > 1 {
-		text += fmt.Sprintf("x%d", d.Count)
+		parts = append(parts, fmt.Sprintf("x%d", d.Count))
 	}
-	return text
+	return strings.Join(parts, "")
 }
 
 // qualified names a workload, with its namespace if that is not the command's.
