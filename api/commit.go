@@ -17,6 +17,8 @@ type CommitSpec struct {
 	Workloads []CommitWorkload `json:"workloads,omitempty"`
 	// Prune deletes every workload of the namespace that is not listed.
 	Prune bool `json:"prune,omitempty"`
+	// Revert, in place of Workloads and Prune, plans the catalog as it stood at this version.
+	Revert *uint64 `json:"revert,omitempty"`
 	// Parent, if given, must be the catalog's version.
 	Parent *uint64 `json:"parent,omitempty"`
 	// Deadline bounds the time to Committed. The default is 5m.
@@ -36,12 +38,16 @@ type CommitPhase string
 
 // The phases of a Commit.
 const (
-	CommitPlanned    CommitPhase = "Planned"    // it holds the catalog, and the leader looks for room
-	CommitCommitted  CommitPhase = "Committed"  // the catalog is swapped, for good
-	CommitActivating CommitPhase = "Activating" // tasks are changing over
-	CommitActive     CommitPhase = "Active"
-	CommitSuperseded CommitPhase = "Superseded" // a later change replaced it while it was activating
-	CommitAborted    CommitPhase = "Aborted"    // nothing changed
+	CommitPending     CommitPhase = "Pending"     // it waits for earlier Commits, and for a drain's moves in flight
+	CommitPlanned     CommitPhase = "Planned"     // room is held, and the roster is frozen
+	CommitPreparing   CommitPhase = "Preparing"   // each node of the roster checks its part
+	CommitQuiescing   CommitPhase = "Quiescing"   // running Cutover tasks stop intake and checkpoint
+	CommitCutPrepared CommitPhase = "CutPrepared" // every checkpoint is in
+	CommitCommitted   CommitPhase = "Committed"   // the catalog is swapped, for good
+	CommitActivating  CommitPhase = "Activating"  // tasks are changing over
+	CommitActive      CommitPhase = "Active"
+	CommitSuperseded  CommitPhase = "Superseded" // a later change replaced it while it was activating
+	CommitAborted     CommitPhase = "Aborted"    // nothing changed
 )
 
 // Finished reports whether no other phase follows.
@@ -51,23 +57,28 @@ func (p CommitPhase) Finished() bool {
 
 // The reasons for which a Commit is aborted.
 const (
-	AbortUnplaceable = "Unplaceable"
-	AbortRefused     = "Refused"
-	AbortDeadline    = "Deadline"
+	AbortUnplaceable   = "Unplaceable"
+	AbortRefused       = "Refused"
+	AbortLeaderChanged = "LeaderChanged"
+	AbortNodeLost      = "NodeLost"
+	AbortRequested     = "Requested"
+	AbortDeadline      = "Deadline"
 )
 
 // CommitStatus is the progress and result of a Commit.
 type CommitStatus struct {
-	// Phase is Planned, Committed, Activating, Active, Superseded or Aborted.
+	// Phase is Pending, Planned, Preparing, Quiescing, CutPrepared, Committed, Activating, Active, Superseded or Aborted.
 	Phase CommitPhase `json:"phase,omitempty"`
 	// Reason says in one word why it was aborted.
 	Reason string `json:"reason,omitempty"`
-	// Message says why it was aborted or superseded.
+	// Message says why it was aborted or superseded, or what it waits for before it is committed.
 	Message string `json:"message,omitempty"`
 	// Version is the catalog's version once it is committed.
 	Version uint64 `json:"version,omitempty"`
 	// Changes lists the workloads whose spec it changes.
 	Changes []Change `json:"changes,omitempty"`
+	// Roster names the nodes that take part.
+	Roster []string `json:"roster,omitempty"`
 	// Timeline has each phase that it has entered.
 	Timeline []PhaseChange `json:"timeline,omitempty"`
 }
@@ -108,6 +119,24 @@ type Link struct {
 	Time     metav1.Time `json:"time"`
 	// Commit is empty for a direct write.
 	Commit string `json:"commit,omitempty"`
+}
+
+// Diff is one workload's spec before and after a change. Before is absent for a creation, and After for a deletion.
+type Diff struct {
+	Workload string        `json:"workload"`
+	Action   Action        `json:"action"`
+	Before   *WorkloadSpec `json:"before,omitempty"`
+	After    *WorkloadSpec `json:"after,omitempty"`
+}
+
+// Audit is the result of replaying a namespace's chain.
+type Audit struct {
+	// From is the version of the baseline, and Version that of the live catalog.
+	From    uint64 `json:"from"`
+	Version uint64 `json:"version"`
+	Digest  string `json:"digest"`
+	// Fault names the first link that is wrong, and is empty for a sound chain.
+	Fault string `json:"fault,omitempty"`
 }
 
 // LeaderProof names one leadership of one run of one server.

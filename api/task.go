@@ -28,6 +28,8 @@ type TaskSpec struct {
 	WorkloadGeneration int64 `json:"workloadGeneration,omitempty"`
 	// FencingToken is higher than that of every earlier task.
 	FencingToken uint64 `json:"fencingToken,omitempty"`
+	// Intake is Held or Quiesce while the task must take in no work.
+	Intake Intake `json:"intake,omitempty"`
 	// Stop is set once berth has asked the task to end, and says why.
 	Stop StopReason `json:"stop,omitempty"`
 }
@@ -48,6 +50,20 @@ type Device struct {
 	Count      int32             `json:"count" msgpack:"c"`
 	Attributes map[string]string `json:"attributes,omitempty" msgpack:"a"`
 }
+
+// Intake says whether a task may take in work. A task goes from Held to open (release),
+// from open to Quiesce (quiesce), and from Quiesce back to open (resume).
+type Intake string
+
+// The states of intake.
+const (
+	IntakeOpen    Intake = ""
+	IntakeHeld    Intake = "Held"
+	IntakeQuiesce Intake = "Quiesce"
+)
+
+// MaxCheckpointBytes bounds a checkpoint: small state, or a reference to large state.
+const MaxCheckpointBytes = 64 << 10
 
 // StopReason says why berth ended a task.
 type StopReason string

@@ -21,6 +21,8 @@ type TaskState struct {
 	PID        int32  `msgpack:"i"`
 	Ready      bool   `msgpack:"r"` // implies running
 	Available  bool   `msgpack:"v"` // implies Ready
+	// Quiesced answers IntakeQuiesce: no process takes in work, and Raft has the last checkpoint that any will put.
+	Quiesced bool `msgpack:"q"`
 	// Finished means that every process is gone and no attempt will follow.
 	Finished bool `msgpack:"f"`
 	// Outcome is set when an attempt has ended, or the node refuses the task.

@@ -40,8 +40,8 @@ func (c *checker) workloadSpec(spec *WorkloadSpec, path *field.Path) {
 	c.oneOf(path.Child("stop", "signal"), spec.Stop.Signal, stopSignals...)
 	c.duration(path.Child("stop", "delay"), spec.Stop.Delay)
 	c.duration(path.Child("stop", "grace"), spec.Stop.Grace)
-	if spec.Exclusive {
-		c.forbidden(path.Child("exclusive"), "exclusive workloads are not supported yet")
+	if spec.Stateful() && (spec.Mode == ModeBatch || spec.Mode == ModePerNode || spec.Placement.Gang) {
+		c.invalid(path.Child("update", "strategy"), string(spec.Update.Strategy), "needs a Service that is not a gang; write Rolling or Recreate")
 	}
 	c.duration(path.Child("replaceAfter"), spec.ReplaceAfter)
 	names := map[string]bool{}
@@ -210,11 +210,7 @@ func (c *checker) probedPort(path *field.Path, name string, ports []Port) {
 }
 
 func (c *checker) update(update *Update, path *field.Path) {
-	if update.Strategy == Handover || update.Strategy == Cutover {
-		c.invalid(path.Child("strategy"), string(update.Strategy), "is not supported yet; write Rolling or Recreate")
-	} else {
-		c.oneOf(path.Child("strategy"), update.Strategy, Rolling, Recreate)
-	}
+	c.oneOf(path.Child("strategy"), update.Strategy, Rolling, Recreate, Handover, Cutover)
 	c.between(path.Child("minAvailable"), valueOr(update.MinAvailable, 0), 0, MaxReplicas)
 	c.between(path.Child("maxSurge"), valueOr(update.MaxSurge, 0), 0, MaxReplicas)
 	c.duration(path.Child("minReady"), update.MinReady)

@@ -266,7 +266,7 @@ const (
 
 // Update says how tasks are replaced, by an update or a drain.
 type Update struct {
-	// Strategy is Rolling (the default) or Recreate.
+	// Strategy is Rolling (the default), Recreate, Handover or Cutover.
 	Strategy UpdateStrategy `json:"strategy,omitempty"`
 	// MinAvailable limits stops. The default is the replicas less one.
 	MinAvailable *int32 `json:"minAvailable,omitempty"`

@@ -54,7 +54,12 @@ func (s *WorkloadSpec) MinTrust() Trust {
 
 // NeedsJobSocket reports whether a node must have JobSocketCapability.
 func (s *WorkloadSpec) NeedsJobSocket() bool {
-	return s.Ready != nil && s.Ready.Socket || s.Update.Strategy == Handover || s.Update.Strategy == Cutover
+	return s.Ready != nil && s.Ready.Socket || s.Stateful()
+}
+
+// Stateful reports whether a task passes a checkpoint to the one that replaces it.
+func (s *WorkloadSpec) Stateful() bool {
+	return s.Update.Strategy == Handover || s.Update.Strategy == Cutover
 }
 
 // MinReady is how long a new task must stay ready to count.

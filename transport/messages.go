@@ -5,13 +5,17 @@ import "berth.dev/berth/api"
 // NodeMessage goes from a node to the leader. It may carry several parts.
 type NodeMessage struct {
 	// Facts is a signed envelope. The first message of a session has one, and a Renewal.
-	Facts   []byte   `msgpack:"f,omitempty"`
+	Facts []byte `msgpack:"f,omitempty"`
+	// Boot is random for each run of the agent. The first message of a session has it.
+	Boot    string   `msgpack:"b,omitempty"`
 	Renewal *Renewal `msgpack:"r,omitempty"`
 	// Reports has the latest state of tasks. After each full set of assignments a node reports all of them.
 	Reports []Report `msgpack:"t,omitempty"`
 	// Restarting announces that the agent is stopping and expects to return.
 	Restarting bool            `msgpack:"x,omitempty"`
 	Endpoints  *EndpointsQuery `msgpack:"e,omitempty"`
+	Checkpoint *CheckpointCall `msgpack:"c,omitempty"`
+	Receipt    *Receipt        `msgpack:"p,omitempty"`
 }
 
 // Renewal renews a node's lease, and carries what changes too often to store.
@@ -39,10 +43,13 @@ type EndpointsQuery struct {
 // LeaderMessage goes from the leader to a node. It may carry several parts.
 type LeaderMessage struct {
 	// Renewed is the Sequence of the latest Renewal that the leader has counted.
-	Renewed     uint64           `msgpack:"r,omitempty"`
-	Assignments *Assignments     `msgpack:"a,omitempty"`
-	Logs        *LogRequest      `msgpack:"l,omitempty"`
-	Endpoints   *EndpointsAnswer `msgpack:"e,omitempty"`
+	Renewed     uint64            `msgpack:"r,omitempty"`
+	Assignments *Assignments      `msgpack:"a,omitempty"`
+	Logs        *LogRequest       `msgpack:"l,omitempty"`
+	Endpoints   *EndpointsAnswer  `msgpack:"e,omitempty"`
+	Checkpoint  *CheckpointAnswer `msgpack:"c,omitempty"`
+	Prepare     *Prepare          `msgpack:"p,omitempty"`
+	Lease       *Lease            `msgpack:"x,omitempty"`
 }
 
 // Assignments changes the set of tasks that a node should hold: those that the state has not seen finish.
@@ -84,6 +91,8 @@ type Assignment struct {
 	// Attempt is the latest that the state has heard of, so that a node that lost its own record counts on from it.
 	Attempt uint32 `msgpack:"a"`
 	Gang    *Gang  `msgpack:"n"`
+	// Intake says whether the task may take in work.
+	Intake api.Intake `msgpack:"k"`
 	// Stop, if set, asks the node to end the task.
 	Stop api.StopReason `msgpack:"s"`
 	// GraceSeconds, if set, replaces the spec's stop.grace.
