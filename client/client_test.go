@@ -114,6 +114,8 @@ func TestAwaitCommit(t *testing.T) {
 		r.AddNode("n1")
 		plan := &api.Commit{Spec: api.CommitSpec{Workloads: []api.CommitWorkload{{Name: "web", Spec: workload("").Spec}}}}
 		stored := r.must(r.client.Commit(ctx, plan))
+		r.set(dead, dead, dead)
+		time.AfterFunc(time.Minute, func() { r.set(healthy, healthy) })
 		started := false
 		final := r.must(r.client.AwaitCommit(ctx, stored, func(progress client.CommitProgress) error {
 			switch {

@@ -81,7 +81,7 @@ func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) iter.Seq
 		case 1:
 			options = Named(plan.Spec.Workloads[0].Name)
 		}
-		for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, options) {
+		for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, patiently(options)) {
 			wanted := err != nil || (event.Type == Added || event.Type == Modified) && names[event.Object.Name]
 			if wanted && !yield(event.Object, err) {
 				return
@@ -94,7 +94,7 @@ func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) iter.Seq
 func (c *Client) follow[T Resource](ctx context.Context, namespace, name string) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
 		exists := false
-		for event, err := range c.Watch[T](ctx, namespace, Named(name)) {
+		for event, err := range c.Watch[T](ctx, namespace, patiently(Named(name))) {
 			if err == nil && (event.Type == Deleted || event.Type == Synced && !exists) {
 				err = fmt.Errorf("%s %q was deleted", kindFor[T]().Resource().Singular(), name)
 			}
@@ -108,6 +108,12 @@ func (c *Client) follow[T Resource](ctx context.Context, namespace, name string)
 			}
 		}
 	}
+}
+
+// patiently is for work that the cluster has accepted, and goes on with after an outage.
+func patiently(options ListOptions) ListOptions {
+	options.patient = true
+	return options
 }
 
 type item[T any] struct {

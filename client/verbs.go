@@ -45,6 +45,9 @@ type ListOptions struct {
 	// ResourceVersion "0" lets any server answer a list from what it has, even with no leader.
 	// A watch starts after the version given.
 	ResourceVersion string
+
+	// patient makes a watch wait for the cluster at its start too.
+	patient bool
 }
 
 func (o ListOptions) query() url.Values {

@@ -125,7 +125,7 @@ func (w *watcher[O]) run(ctx context.Context) error {
 			return err
 		case apierrors.IsResourceExpired(err) && w.known != nil:
 			w.options.ResourceVersion = ""
-		case !w.connected:
+		case !w.connected && !w.options.patient:
 			return err
 		case ctx.Err() != nil:
 			return ctx.Err()

@@ -13,12 +13,8 @@ import (
 	"berth.dev/berth/api"
 )
 
-const (
-	// maxEventSize keeps the ring of events small, in bytes.
-	maxEventSize = 8 << 10
-	// maxCauses bounds one refusal, whose message takes time in the square of their number.
-	maxCauses = 100
-)
+// maxCauses bounds one refusal, whose message takes time in the square of their number.
+const maxCauses = 100
 
 func (c *call) invalid(errs field.ErrorList) error {
 	if len(errs) == 0 {
@@ -56,9 +52,6 @@ func validateEvent(event *api.Event) field.ErrorList {
 	errs := apivalidation.ValidateObjectMeta(&event.ObjectMeta, true, name, field.NewPath("metadata"))
 	if about := cmp.Or(event.InvolvedObject.Namespace, event.Namespace); about != event.Namespace {
 		errs = append(errs, field.Invalid(field.NewPath("involvedObject", "namespace"), about, "must be the event's namespace"))
-	}
-	if event.Size() > maxEventSize {
-		errs = append(errs, field.TooLong(field.NewPath("message"), "", maxEventSize))
 	}
 	return errs
 }

@@ -143,6 +143,18 @@ func TestWatchStartsWithWhatExists(t *testing.T) {
 	})
 }
 
+func TestWatchAheadOfTheLeaderMissesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCaller(t)
+		c.CatchUp = func() {
+			c.AddNode("n1")
+			c.AddNode("n2")
+		}
+		enrolled := c.State().View().Revision() + 1
+		c.watch(fmt.Sprint(group, "/nodes?timeoutSeconds=9&resourceVersion=", enrolled)).next("MODIFIED n1")
+	})
+}
+
 func TestWatchOutsideTheWindowExpires(t *testing.T) {
 	c := newCaller(t)
 	old := c.create("a", "", "").version()
@@ -193,7 +205,7 @@ func TestEventsOfClients(t *testing.T) {
 	changes.next("MODIFIED web").has("object.count", "2")
 	changes.next("DELETED web")
 
-	c.do("POST "+path, `{"metadata":{"name":"long"},"message":"`+strings.Repeat("x", 1<<16)+`"}`).is(422)
+	c.do("POST "+path, `{"metadata":{"name":"long"},"message":"`+strings.Repeat("x", 1<<16)+`"}`).is(413)
 	c.get(path).has("items.*.metadata.name", "[db]")
 	c.do("DELETE /api/v1/namespaces/shop", "").is(200)
 	c.get(path).has("items", "[]")

@@ -135,6 +135,9 @@ func (c *call) selection() (*selection, error) {
 
 // pick returns the record, revealed, if it is selected. Otherwise, and for nil, it returns nil.
 func (s *selection) pick(record fsm.Record) (fsm.Record, error) {
+	if sealed, ok := record.(*fsm.Secret); ok && !s.covers(sealed.Meta.Namespace) {
+		return nil, nil
+	}
 	record, err := s.server.reveal(record)
 	if record == nil {
 		return nil, err
@@ -145,10 +148,14 @@ func (s *selection) pick(record fsm.Record) (fsm.Record, error) {
 		}
 	}
 	header := record.Header()
-	if s.namespace != "" && header.Namespace != s.namespace || !s.LabelSelector.Matches(labels.Set(header.Labels)) {
+	if !s.covers(header.Namespace) || !s.LabelSelector.Matches(labels.Set(header.Labels)) {
 		return nil, nil
 	}
 	return record, nil
+}
+
+func (s *selection) covers(namespace string) bool {
+	return s.namespace == "" || s.namespace == namespace
 }
 
 // position is the last record of a page.

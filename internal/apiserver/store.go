@@ -118,6 +118,9 @@ func eventRecord(event *api.Event) fsm.Record {
 	return whole{fsm.Header{Namespace: event.Namespace, Name: event.Name, Revision: version, Labels: event.Labels}, event}
 }
 
+// maxEventSize keeps the ring of events small, in bytes.
+const maxEventSize = 8 << 10
+
 type eventStore struct {
 	*call
 	ring *events.Ring
@@ -145,6 +148,9 @@ func (s eventStore) put(obj api.Object, old fsm.Record, _ bool) (result fsm.Resu
 		return result, apierrors.NewNotFound(api.KindNamespace.Resource().GroupResource(), s.namespace)
 	}
 	event := obj.(*api.Event)
+	if event.Size() > maxEventSize {
+		return result, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("an event may have %d bytes", maxEventSize))
+	}
 	var replaces *api.Event
 	if old != nil {
 		replaces = old.(whole).object.(*api.Event)

@@ -44,14 +44,16 @@ func (c *call) watch() error {
 	if s.SendInitialEvents != nil {
 		initial = *s.SendInitialEvents
 	}
-	start := c.store.snapshot()
-	if initial || w.revision == 0 || w.revision > start.Revision() {
+	start, fromNow := c.store.snapshot(), initial || w.revision == 0
+	// A version that a follower gave out can be ahead of the leader's state for a moment.
+	if fromNow || w.revision > start.Revision() {
 		if err := c.linearize(); err != nil {
 			return err
 		}
-		if start = c.store.snapshot(); w.revision <= start.Revision() {
-			w.revision = start.Revision()
-		}
+		start = c.store.snapshot()
+	}
+	if fromNow {
+		w.revision = max(w.revision, start.Revision())
 	}
 
 	w.out = newStream(c.w)

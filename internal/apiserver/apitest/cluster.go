@@ -33,6 +33,8 @@ type Cluster struct {
 	Leaderless atomic.Bool
 	// Linearized and Proposed count the calls that would wait for the quorum.
 	Linearized, Proposed atomic.Int64
+	// CatchUp, if set, runs in Linearize.
+	CatchUp func()
 	// Output answers requests for logs.
 	Output func(api.LogOptions) io.ReadCloser
 
@@ -105,6 +107,9 @@ func (c *Cluster) State() *fsm.FSM { return c.state }
 func (c *Cluster) Linearize(context.Context) error {
 	if c.Linearized.Add(1); c.Leaderless.Load() {
 		return fsm.ErrNotLeader
+	}
+	if c.CatchUp != nil {
+		c.CatchUp()
 	}
 	return nil
 }
