@@ -17,7 +17,7 @@ import (
 	"berth.dev/berth/client"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
-	"berth.dev/berth/internal/apiserver/apitest"
+	"berth.dev/berth/internal/apitest"
 )
 
 // fault is what is wrong with a server.

@@ -21,7 +21,7 @@ import (
 	"time"
 
 	"berth.dev/berth/client"
-	"berth.dev/berth/internal/apiserver/apitest"
+	"berth.dev/berth/internal/apitest"
 )
 
 // selfSigned returns one certificate that is its own authority, and serves both ends.

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"berth.dev/berth/internal/apiserver"
-	"berth.dev/berth/internal/apiserver/apitest"
+	"berth.dev/berth/internal/apitest"
 )
 
 const (

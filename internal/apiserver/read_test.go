@@ -18,7 +18,7 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
-	"berth.dev/berth/internal/apiserver/apitest"
+	"berth.dev/berth/internal/apitest"
 )
 
 func TestSelectors(t *testing.T) {

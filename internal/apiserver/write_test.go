@@ -13,7 +13,7 @@ import (
 
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
-	"berth.dev/berth/internal/apiserver/apitest"
+	"berth.dev/berth/internal/apitest"
 )
 
 func TestCreate(t *testing.T) {

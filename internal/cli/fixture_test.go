@@ -24,7 +24,7 @@ import (
 	"berth.dev/berth/client"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
-	"berth.dev/berth/internal/apiserver/apitest"
+	"berth.dev/berth/internal/apitest"
 	"berth.dev/berth/transport"
 )
 
