@@ -150,7 +150,7 @@ func (c caller) watch(path string, headers ...string) feed {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Set(name, value)
 	}
-	response, err := server.Client().Do(request) //nolint:bodyclose // the cleanup closes it
+	response, err := server.Client().Do(request)
 	if err != nil || response.StatusCode != http.StatusOK {
 		c.t.Fatal(response, err)
 	}
@@ -175,7 +175,7 @@ func (f feed) next(want string) answer {
 func (f feed) ends() {
 	f.t.Helper()
 	var line json.RawMessage
-	if err := f.lines.Decode(&line); err != io.EOF { //nolint:errorlint // only a clean end will do
+	if err := f.lines.Decode(&line); err != io.EOF {
 		f.t.Fatalf("want the end, got %s %v", line, err)
 	}
 }
