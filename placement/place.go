@@ -25,20 +25,6 @@ func (e *Engine) judgeAtOnce(d *Demand, now time.Time) judge {
 	return j
 }
 
-// FitsInstead reports whether the slot would fit on some node if the task that it replaces were gone.
-func (e *Engine) FitsInstead(r *Request, slot Slot, now time.Time) (fits bool) {
-	e.Trial(func() {
-		if slot.Replaces != nil {
-			e.Remove(*slot.Replaces)
-			slot.Replaces = nil
-		}
-		j := e.judge(&Demand{Request: r}, now)
-		j.yields = false
-		fits = (&search{ranker: j.ranker(), wanted: 1}).choose(&slot) != nil
-	})
-	return fits
-}
-
 // filling is the result of one attempt. The slots after the placed and the refused ones were not tried.
 type filling struct {
 	placed  []Claim

@@ -122,8 +122,11 @@ func TestAPortIsFreeOnlyOnceItsTaskHasGone(t *testing.T) {
 	d := Demand{Key: "w", Request: newRequest("w", spec), Slots: []Slot{{Replaces: &old}}}
 	e.Want(d)
 	equal(t, "beside the old task", settle(e), "")
-	equal(t, "fits instead", e.FitsInstead(d.Request, d.Slots[0], noon), true)
-	equal(t, "a larger one fits instead", e.FitsInstead(newRequest("w", "resources: {cpu: 1}"), d.Slots[0], noon), false)
+	e.Trial(func() {
+		e.Remove(old)
+		equal(t, "in its place", nodesOf(e.Place(d, noon)), "n")
+	})
+	equal(t, "after the trial", settle(e), "")
 	e.Remove(old)
 	equal(t, "after it", settle(e), "w:n")
 }

@@ -87,14 +87,14 @@ func TestSimulateRefusesBadInputByName(t *testing.T) {
 func TestWhyPrintsPlainWords(t *testing.T) {
 	var out bytes.Buffer
 	err := (&app{stdout: &out}).printExplanation(&api.Explanation{
-		Summary: "web has 1 task that waits for room.",
+		Summary: "web waits: no node fits (memory on 9 of 9 nodes); n7 has 3.5Gi free, needs 4Gi\x1b",
 		Waiting: &api.Shortfall{
 			Tasks: 1, Nodes: 9, NearestMiss: "n7 has 3.5Gi free, needs 4Gi\x1b",
 			Constraints: []api.FailedConstraint{{Constraint: "memory", Nodes: 9, Examples: []string{"n1", "n2"}}},
 		},
 		Placed: []api.Choice{{Task: "web-0-1f", Node: "n1", RunnerUp: "n2", Reasons: []string{"it strands less GPU"}}},
 	})
-	want := `web has 1 task that waits for room.
+	want := `web waits: no node takes 1 task.
 
 CONSTRAINT   FAILS ON   NODES
 memory       9 of 9     n1, n2 and 7 more

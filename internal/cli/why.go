@@ -9,6 +9,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
+	"berth.dev/berth/placement"
 )
 
 func (a *app) whyCommand() *cobra.Command {
@@ -37,7 +38,11 @@ func (a *app) whyCommand() *cobra.Command {
 }
 
 func (a *app) printExplanation(e *api.Explanation) error {
-	a.printf("%s", e.Summary)
+	summary := e.Summary
+	if start, found := strings.CutSuffix(summary, placement.Describe(e.Waiting)); found && e.Waiting != nil {
+		summary = start + "no node takes " + count(e.Waiting.Tasks, "task") + "." // the rest follows in full
+	}
+	a.printf("%s", summary)
 	if s := e.Waiting; s != nil {
 		a.printf("")
 		if len(s.Constraints) > 0 {
