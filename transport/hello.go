@@ -12,7 +12,11 @@ import (
 // ProtocolVersion rises when members of different releases could misunderstand each other.
 const ProtocolVersion = 1
 
-const maxHello = 8 << 10
+const (
+	maxHello = 8 << 10
+	// connectTimeout is short, because TCP's own retries slow down and would miss the end of a partition.
+	connectTimeout = 4 * time.Second
+)
 
 // Why a member would not talk. A refusal matches the same error on both sides of a connection.
 var (
@@ -114,13 +118,18 @@ func sameCluster(callers, servers string) error {
 }
 
 func dial(ctx context.Context, address, proto string, config *tls.Config) (*tls.Conn, error) {
-	config = config.Clone()
-	config.NextProtos = []string{proto}
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	raw, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	return conn.(*tls.Conn), nil
+	config = config.Clone()
+	config.NextProtos = []string{proto}
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // greet sends the hello and waits for the answer. It closes the connection unless it succeeds.

@@ -71,7 +71,7 @@ func (l *Link) search(ctx context.Context, from searchStart) (*connection, error
 	s := search{searchStart: from, asking: map[string]bool{}, turn: rand.N(1 << 16)}
 	attempts := make(chan attempt)
 	next, complain := time.NewTimer(0), time.NewTimer(complainAfter)
-	lastFailure := errors.New("no server has been found")
+	lastFailure := errors.New("no server has answered")
 	for ctx.Err() == nil {
 		select {
 		case <-next.C:
