@@ -9,6 +9,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/uplink"
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -60,8 +61,15 @@ func simulatedState(task *transport.Assignment) api.TaskState {
 	if task.Stop != "" {
 		return api.TaskState{Generation: task.Generation, Attempt: 1, Phase: api.PhaseCanceled, Finished: true, Outcome: &api.Outcome{}}
 	}
-	return api.TaskState{Generation: task.Generation, Attempt: 1, Phase: api.PhaseRunning, PID: 2, Ready: true, Available: true}
+	return api.TaskState{
+		Generation: task.Generation, Attempt: 1, Phase: api.PhaseRunning, PID: 2, Ready: true, Available: true,
+		Quiesced: task.Intake == api.IntakeQuiesce,
+	}
 }
+
+func (n *berthNode) Prepare(context.Context, *transport.Prepare) error { return nil }
+
+func (n *berthNode) Leased([]uint64, uptime.Instant) {}
 
 func (n *berthNode) WriteLogs(context.Context, uint64, api.LogOptions, io.Writer) error { return nil }
 

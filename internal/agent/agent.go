@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -22,6 +23,7 @@ import (
 	"berth.dev/berth/internal/agent/inventory"
 	"berth.dev/berth/internal/keeper"
 	"berth.dev/berth/internal/uplink"
+	"berth.dev/berth/internal/uptime"
 )
 
 // Config is how an agent was started.
@@ -65,6 +67,8 @@ type agent struct {
 	// disk limits how many tasks have their files made or removed at once.
 	disk    chan struct{}
 	workers sync.WaitGroup
+	// rehearsals counts the workloads that have been checked for Commits.
+	rehearsals atomic.Uint64
 
 	mu     sync.Mutex
 	keeper *keeper.Client // nil between keepers
@@ -74,6 +78,8 @@ type agent struct {
 	leaving   map[uint64]*task
 	probes    map[keeper.Key]chan *keeper.Exit
 	lastProbe uint64
+	// leases says until when each exclusive task may run.
+	leases map[uint64]uptime.Instant
 }
 
 // Run is the agent, until ctx ends. It runs the link too. Tasks carry on under the keeper when it returns.
@@ -92,6 +98,7 @@ func Run(ctx context.Context, config Config, link Link) (err error) {
 		config: config, log: cmp.Or(config.Logger, hclog.NewNullLogger()), link: link, ctx: ctx,
 		disk:  make(chan struct{}, runtime.GOMAXPROCS(0)),
 		tasks: map[uint64]*task{}, leaving: map[uint64]*task{}, probes: map[keeper.Key]chan *keeper.Exit{},
+		leases: map[uint64]uptime.Instant{},
 	}
 	a.sockets = a.socketServer()
 	if a.machine, err = inventory.New(config.InventoryFile, config.Labels, a.log); err != nil {
@@ -210,7 +217,7 @@ func (a *agent) attached(client *keeper.Client, welcome *keeper.Welcome) {
 	for id, t := range a.tasks {
 		record := records[id]
 		t.noted = record.Note
-		t.life.resume(keeper.Now())
+		t.life.resume(uptime.Now())
 		t.observe(&record)
 	}
 	for _, t := range a.tasks {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -36,7 +36,7 @@ func (a *agent) Assign(message *transport.Assignments) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now := keeper.Now()
+	now := uptime.Now()
 	assigned := map[uint64]bool{}
 	var changed []*task
 	for _, assignment := range message.Tasks {
@@ -64,7 +64,7 @@ func (a *agent) Assign(message *transport.Assignments) {
 	}
 }
 
-func (a *agent) assign(assignment transport.Assignment, template *template, now keeper.Instant) *task {
+func (a *agent) assign(assignment transport.Assignment, template *template, now uptime.Instant) *task {
 	t := a.tasks[assignment.ID]
 	if t == nil {
 		t = a.newTask(assignment.ID)
@@ -91,9 +91,13 @@ func (a *agent) assign(assignment transport.Assignment, template *template, now 
 }
 
 // abandon ends a task that the leader no longer counts. It is in no one's endpoints, so there is no delay.
-func (a *agent) abandon(t *task, now keeper.Instant) *task {
+func (a *agent) abandon(t *task, now uptime.Instant) *task {
 	t.abandoned = true
-	t.life.stop(api.StopNodeLost, 0, t.life.Rules.Grace, now)
+	grace := t.life.Rules.Grace
+	if t.life.Rules.Exclusive {
+		grace = 0 // its index may be about to start elsewhere
+	}
+	t.life.stop(api.StopNodeLost, 0, grace, now)
 	if t.life.Launched {
 		a.leaving[t.id] = t
 	}

@@ -22,6 +22,8 @@ import (
 
 const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+var errNotInPath = errors.New("no such executable in the task's PATH")
+
 // command describes a process of a task: its program, or its probe.
 func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *keeper.User, words []string) (*keeper.Command, error) {
 	if len(words) == 0 {
@@ -53,7 +55,7 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 			return nil, refuse("FilesNotWritten", "copy berth for the task: %v", err)
 		}
 	} else if command.Path = lookPath(command.Args[0], env["PATH"], command.Dir); command.Path == "" {
-		return nil, errors.New(cannotRun(words[0], "no such executable in the task's PATH"))
+		return nil, fmt.Errorf("cannot run %s: %w", words[0], errNotInPath)
 	}
 	return command, nil
 }

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"berth.dev/berth/internal/agent/artifact"
 	"berth.dev/berth/internal/keeper"
 )
 
@@ -48,19 +46,10 @@ func removeStrayFiles(l keeper.Layout, known func(task uint64) bool) {
 	}
 }
 
-func (p *preparation) makeFiles(ctx context.Context, download *artifact.Download) (err error) {
-	if download != nil { // unpacking can take minutes, so it waits its turn apart from the quick work
-		if err := p.makeHome(func(root *os.Root) error { return download.Unpack(ctx, root) }); err != nil {
-			return err
-		}
-	}
+// makeOtherFiles makes what lies outside the task's directory.
+func (p *preparation) makeOtherFiles() (err error) {
 	p.disk <- struct{}{}
 	defer func() { <-p.disk }()
-	if download == nil && !p.furnished {
-		if err := p.makeHome(nil); err != nil {
-			return err
-		}
-	}
 	if len(p.spec.Secrets) > 0 {
 		if err := makePrivate(secretsDir(p.layout, p.ID), p.user, p.writeSecrets); err != nil {
 			return err

@@ -16,6 +16,7 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/keeper"
 	"berth.dev/berth/internal/uplink"
+	"berth.dev/berth/internal/uptime"
 )
 
 const (
@@ -93,7 +94,7 @@ func (a *agent) setReady(id uint64, verdict error) (problem string) {
 	case !t.life.Rules.SocketProbe:
 		return "the workload does not have ready.socket: true"
 	}
-	t.life.probed(verdict, keeper.Now())
+	t.life.probed(verdict, uptime.Now())
 	a.drive(t)
 	return ""
 }

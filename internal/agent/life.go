@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uptime"
 )
 
 // steadyAfter is how long an attempt must run for the next backoff to start from the beginning.
@@ -22,6 +23,7 @@ type rules struct {
 	FirstBackoff api.Duration      `msgpack:"firstBackoff"`
 	MaxBackoff   api.Duration      `msgpack:"maxBackoff"`
 	Gang         bool              `msgpack:"gang"`
+	Exclusive    bool              `msgpack:"exclusive"`
 	Timeout      time.Duration     `msgpack:"timeout"`
 	Probed       bool              `msgpack:"probed"`
 	SocketProbe  bool              `msgpack:"socketProbe"`
@@ -35,7 +37,7 @@ func rulesOf(spec *api.WorkloadSpec) rules {
 	r := rules{
 		Policy: spec.RestartPolicy(), MaxRetries: spec.Restart.MaxRetries,
 		FirstBackoff: spec.Restart.Backoff.First, MaxBackoff: spec.Restart.Backoff.Max,
-		Gang: spec.Placement.Gang, Timeout: spec.Timeout.Or(0), MinReady: spec.MinReady(),
+		Gang: spec.Placement.Gang, Exclusive: spec.Exclusive, Timeout: spec.Timeout.Or(0), MinReady: spec.MinReady(),
 		StopDelay: spec.Stop.Delay.Or(0), Grace: spec.Stop.GracePeriod(),
 	}
 	if probe := spec.Ready; probe != nil {
@@ -58,16 +60,16 @@ type life struct {
 	Furnished bool `msgpack:"furnished"`
 	// Streak counts the attempts that have ended since one ran steadily.
 	Streak    uint32         `msgpack:"streak"`
-	StartedAt keeper.Instant `msgpack:"startedAt"`
-	EndedAt   keeper.Instant `msgpack:"endedAt"`
+	StartedAt uptime.Instant `msgpack:"startedAt"`
+	EndedAt   uptime.Instant `msgpack:"endedAt"`
 	// Passing is the probe's verdict, which has held since PassingAt.
 	Passing   bool           `msgpack:"passing"`
-	PassingAt keeper.Instant `msgpack:"passingAt"`
+	PassingAt uptime.Instant `msgpack:"passingAt"`
 	// Verdict is set while the attempt is being ended for its own fault: timeout, or failed for staying unready.
 	Verdict api.Phase `msgpack:"verdict"`
 	// Stop is set once berth wants the task ended: with a signal at SignalAt, and SIGKILL StopGrace later.
 	Stop      api.StopReason `msgpack:"stop"`
-	SignalAt  keeper.Instant `msgpack:"signalAt"`
+	SignalAt  uptime.Instant `msgpack:"signalAt"`
 	StopGrace time.Duration  `msgpack:"stopGrace"`
 
 	probeError string
@@ -81,11 +83,11 @@ func newLife() life { return life{State: api.TaskState{Phase: api.PhasePending}}
 type step struct {
 	start bool
 	stop  *time.Duration // the grace
-	wake  keeper.Instant // when to advance again, or 0
+	wake  uptime.Instant // when to advance again, or 0
 }
 
 // due reports whether the instant has come, and otherwise asks to be woken then.
-func (s *step) due(at, now keeper.Instant) bool {
+func (s *step) due(at, now uptime.Instant) bool {
 	if at > now && (s.wake == 0 || at < s.wake) {
 		s.wake = at
 	}
@@ -93,7 +95,7 @@ func (s *step) due(at, now keeper.Instant) bool {
 }
 
 // advance applies the passing of time. The probe's deadline counts only while someone is probing.
-func (l *life) advance(now keeper.Instant, probing bool) (s step) {
+func (l *life) advance(now uptime.Instant, probing bool) (s step) {
 	switch {
 	case l.State.Finished:
 	case !l.Launched && l.Stop != "":
@@ -109,7 +111,7 @@ func (l *life) advance(now keeper.Instant, probing bool) (s step) {
 
 func (l *life) running() bool { return l.State.Phase == api.PhaseRunning }
 
-func (l *life) supervise(s *step, now keeper.Instant, probing bool) {
+func (l *life) supervise(s *step, now uptime.Instant, probing bool) {
 	r := &l.Rules
 	switch {
 	case l.Verdict != "" || l.Stop != "":
@@ -132,7 +134,7 @@ func (l *life) supervise(s *step, now keeper.Instant, probing bool) {
 
 // countFrom takes in what the leader knows: the attempts of earlier tasks, and the latest of this one.
 // An attempt that only the leader knows of was lost with the node's record.
-func (l *life) countFrom(prior, heard uint32, now keeper.Instant) {
+func (l *life) countFrom(prior, heard uint32, now uptime.Instant) {
 	l.Attempts = max(l.Attempts, prior)
 	if heard > l.Attempts && !l.Launched && !l.State.Finished {
 		l.Attempts = heard
@@ -147,7 +149,7 @@ func (l *life) launch() {
 }
 
 // observe catches up with the keeper's record. If that is of an earlier attempt, the latest was lost with a keeper.
-func (l *life) observe(record *keeper.Record, now keeper.Instant) {
+func (l *life) observe(record *keeper.Record, now uptime.Instant) {
 	switch {
 	case !l.Launched:
 	case record.Attempt != l.Attempts:
@@ -162,7 +164,7 @@ func (l *life) observe(record *keeper.Record, now keeper.Instant) {
 }
 
 // resume follows a gap in supervision, perhaps across a reboot, in which nobody probed and stops may have gone missing.
-func (l *life) resume(now keeper.Instant) {
+func (l *life) resume(now uptime.Instant) {
 	l.graceSent, l.EndedAt = nil, min(l.EndedAt, now)
 	if l.Rules.Probed && !l.Passing {
 		l.PassingAt = now
@@ -170,7 +172,7 @@ func (l *life) resume(now keeper.Instant) {
 }
 
 // probed takes the probe's verdict: nil if it passes.
-func (l *life) probed(failure error, now keeper.Instant) {
+func (l *life) probed(failure error, now uptime.Instant) {
 	if failure != nil {
 		l.probeError = failure.Error()
 	}
@@ -180,7 +182,7 @@ func (l *life) probed(failure error, now keeper.Instant) {
 }
 
 // stop asks for the task to end. A later call can only hasten that.
-func (l *life) stop(reason api.StopReason, delay, grace time.Duration, now keeper.Instant) {
+func (l *life) stop(reason api.StopReason, delay, grace time.Duration, now uptime.Instant) {
 	if l.Stop == "" {
 		l.Stop, l.SignalAt, l.StopGrace = reason, now.Add(delay), grace
 	}
@@ -196,7 +198,7 @@ func (l *life) refuse(reason, text string) {
 	}
 }
 
-func (l *life) exited(exit *keeper.Exit, now keeper.Instant) {
+func (l *life) exited(exit *keeper.Exit, now uptime.Instant) {
 	phase, outcome := l.judge(exit)
 	if !exit.Lost && time.Duration(exit.At-l.StartedAt) >= steadyAfter {
 		l.Streak = 0
@@ -211,7 +213,7 @@ func (l *life) exited(exit *keeper.Exit, now keeper.Instant) {
 	switch {
 	case l.Stop != "" && (exit.Stopped && l.Verdict == "" || exit.Lost):
 		l.end(api.PhaseCanceled, &api.Outcome{ExitCode: outcome.ExitCode, Error: l.stopText()})
-	case exit.Lost && (!retry || r.Gang): // no fault of the task's
+	case exit.Lapsed, exit.Lost && (!retry || r.Gang): // no fault of the task's
 		l.end(api.PhaseCanceled, outcome)
 	case retry && r.Gang:
 		outcome.Retry = true
@@ -230,6 +232,8 @@ func (l *life) judge(exit *keeper.Exit) (api.Phase, *api.Outcome) {
 	switch {
 	case exit.Lost:
 		outcome.ExitCode, outcome.Error = nil, "lost when the node or its keeper stopped"
+	case exit.Lapsed:
+		outcome.ExitCode, outcome.Error = nil, "killed because its lease lapsed: no leader renewed it in time"
 	case exit.StartError != "":
 		outcome.ExitCode, outcome.Error = nil, clip(exit.StartError)
 	case exit.Stopped && l.Verdict == api.PhaseTimeout:

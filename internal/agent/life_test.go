@@ -11,17 +11,18 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uptime"
 )
 
 // bench is a life with a clock and a keeper's record.
 type bench struct {
 	life
-	now    keeper.Instant
+	now    uptime.Instant
 	record keeper.Record
 }
 
 func newBench(r rules) *bench {
-	b := &bench{life: newLife(), now: keeper.Instant(time.Hour)}
+	b := &bench{life: newLife(), now: uptime.Instant(time.Hour)}
 	b.Rules = r
 	return b
 }

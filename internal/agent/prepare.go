@@ -42,33 +42,51 @@ type preparation struct {
 }
 
 func (p *preparation) run(ctx context.Context) (*keeper.Command, error) {
-	if p.unreadable != nil {
-		return nil, refuse("UnsupportedSpec", "this node's berth cannot read the spec, and may need an upgrade: %v", p.unreadable)
-	}
-	if err := errors.Join(p.checkSecrets(), p.checkPorts()); err != nil {
+	if err := p.admit(); err != nil {
 		return nil, err
 	}
-	var err error
-	if p.user, err = p.userOf(p.template); err != nil {
+	if err := errors.Join(p.checkSecrets(), p.checkPorts(nil)); err != nil {
 		return nil, err
 	}
-	if p.furnished {
-		_, err := os.Lstat(homeDir(p.layout, p.ID))
-		p.furnished = err == nil
-	}
-	var download *artifact.Download
-	if p.spec.Artifact != nil && !p.furnished {
-		if download, err = p.artifacts.Get(ctx, p.spec.Artifact); err != nil {
-			return nil, artifactFailure(err)
+	if _, err := os.Lstat(homeDir(p.layout, p.ID)); err != nil || !p.furnished {
+		if err := p.furnish(ctx); err != nil {
+			return nil, err
 		}
-		defer download.Close()
 	}
-	if err := p.makeFiles(ctx, download); errors.Is(err, artifact.ErrInvalid) {
-		return nil, err
-	} else if err != nil {
+	if err := p.makeOtherFiles(); err != nil {
 		return nil, &refusal{"FilesNotWritten", err}
 	}
 	return p.command(p.order, p.layout, p.attempt, p.user, p.spec.Command)
+}
+
+// admit makes sure that this node understands the spec, and finds its user.
+func (p *preparation) admit() (err error) {
+	if p.unreadable != nil {
+		return refuse("UnsupportedSpec", "this node's berth cannot read the spec, and may need an upgrade: %v", p.unreadable)
+	}
+	p.user, err = p.userOf(p.template)
+	return err
+}
+
+// furnish makes the task's directory, with its artifact and its files.
+func (p *preparation) furnish(ctx context.Context) error {
+	var unpack func(*os.Root) error
+	if p.spec.Artifact != nil { // unpacking can take minutes, so it takes no turn from the quick work
+		download, err := p.artifacts.Get(ctx, p.spec.Artifact)
+		if err != nil {
+			return artifactFailure(err)
+		}
+		defer download.Close()
+		unpack = func(root *os.Root) error { return download.Unpack(ctx, root) }
+	} else {
+		p.disk <- struct{}{}
+		defer func() { <-p.disk }()
+	}
+	err := p.makeHome(unpack)
+	if err != nil && !errors.Is(err, artifact.ErrInvalid) {
+		return &refusal{"FilesNotWritten", err}
+	}
+	return err
 }
 
 func artifactFailure(err error) error {
@@ -99,15 +117,15 @@ func (p *preparation) checkSecrets() error {
 	return nil
 }
 
-// checkPorts looks for outside use. The leader keeps berth's own tasks apart.
-func (p *preparation) checkPorts() error {
+// checkPorts looks for outside use of all but the ports in own. The leader keeps berth's own tasks apart.
+func (p *preparation) checkPorts(own map[hostPort]bool) error {
 	host := "" // every address, unless this node is one of several on loopback
 	if address, err := netip.ParseAddr(p.link.Address()); err == nil && address.IsLoopback() {
 		host = address.String()
 	}
 	for _, port := range p.spec.Resources.Ports {
 		number := p.binding().Ports[port.Name]
-		if portTaken(port.Transport(), net.JoinHostPort(host, strconv.Itoa(int(number)))) {
+		if !own[hostPort{port.Transport(), number}] && portTaken(port.Transport(), net.JoinHostPort(host, strconv.Itoa(int(number)))) {
 			return refuse("PortInUse", "port %d/%s is in use by something outside berth", number, port.Transport())
 		}
 	}

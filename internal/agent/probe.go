@@ -12,6 +12,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uptime"
 )
 
 const (
@@ -83,7 +84,7 @@ func (a *agent) probe(ctx context.Context, t *task, passing bool, check func(con
 		if !passing || !was {
 			a.mu.Lock()
 			if ctx.Err() == nil { // the lock orders this with the end of the attempt
-				t.life.probed(err, keeper.Now())
+				t.life.probed(err, uptime.Now())
 				a.drive(t)
 			}
 			a.mu.Unlock()

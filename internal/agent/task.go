@@ -13,6 +13,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/keeper"
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -94,7 +95,7 @@ func (t *task) observe(record *keeper.Record) {
 		}
 		exit.StartError = cannotRun(program, exit.StartError)
 	}
-	t.life.observe(record, keeper.Now())
+	t.life.observe(record, uptime.Now())
 }
 
 func cannotRun(program, cause string) string { return fmt.Sprintf("cannot run %s: %s", program, cause) }
@@ -104,9 +105,9 @@ func (a *agent) drive(t *task) {
 	if a.tasks[t.id] != t || a.keeper == nil {
 		return
 	}
-	now := keeper.Now()
+	now := uptime.Now()
 	next := t.life.advance(now, t.order != nil)
-	if next.start && a.hasRoom(t) && t.order != nil && t.cancelPrepare == nil {
+	if next.start && a.mayStart(t) && t.cancelPrepare == nil {
 		a.prepare(t)
 	}
 	if t.life.State.Phase != api.PhasePending || t.life.State.Finished || t.life.Launched {
@@ -120,10 +121,14 @@ func (a *agent) drive(t *task) {
 	}
 }
 
+func (a *agent) mayStart(t *task) bool {
+	return t.order != nil && a.hasRoom(t) && (!t.life.Rules.Exclusive || a.leases[t.id] > uptime.Now())
+}
+
 // hasRoom is false for a new task while one that the leader has given up may still hold its memory, ports or devices.
 func (a *agent) hasRoom(t *task) bool { return t.life.State.Attempt > 0 || len(a.leaving) == 0 }
 
-func (a *agent) setTimer(t *task, wake, now keeper.Instant) {
+func (a *agent) setTimer(t *task, wake, now uptime.Instant) {
 	switch {
 	case wake == 0 && t.timer != nil:
 		t.timer.Stop()
@@ -174,7 +179,7 @@ func (a *agent) prepare(t *task) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		t.cancelPrepare, t.socket = nil, p.socket
-		stillWanted := a.ctx.Err() == nil && !t.life.State.Finished && t.life.Stop == "" && a.hasRoom(t)
+		stillWanted := a.ctx.Err() == nil && !t.life.State.Finished && t.life.Stop == "" && a.mayStart(t)
 		if stillWanted && a.keeper == client && p.attempt == t.life.Attempts+1 {
 			a.launch(t, command, err)
 		}
@@ -190,11 +195,14 @@ func (a *agent) launch(t *task, command *keeper.Command, err error) {
 	}
 	t.life.launch()
 	if err != nil {
-		now := keeper.Now()
+		now := uptime.Now()
 		t.life.exited(&keeper.Exit{At: now, StartError: err.Error(), Fatal: true}, now)
 		return
 	}
 	t.user = command.User
+	if t.life.Rules.Exclusive {
+		command.Deadline = a.leases[t.id]
+	}
 	a.tell(t, keeper.Request{Start: command})
 }
 

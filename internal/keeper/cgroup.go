@@ -130,6 +130,12 @@ func (g cgroup) ranOutOfMemory() bool {
 	return found && !strings.HasPrefix(count, "0")
 }
 
+func (g cgroup) kill() {
+	if g != "" {
+		_ = g.set("cgroup.kill", "1") // whatever survives keeps the directory busy
+	}
+}
+
 // remove kills the cgroup's processes, and reports whether they and it are gone.
 func (g cgroup) remove() bool {
 	if g == "" {
@@ -138,7 +144,7 @@ func (g cgroup) remove() bool {
 	if err := unix.Rmdir(string(g)); err == nil || errors.Is(err, unix.ENOENT) {
 		return true
 	}
-	_ = g.set("cgroup.kill", "1") // whatever survives keeps the directory busy
+	g.kill()
 	return g.removeChildren() && unix.Rmdir(string(g)) == nil
 }
 

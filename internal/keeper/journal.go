@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/vmihailenco/msgpack/v5"
 	bolt "go.etcd.io/bbolt"
+
+	"berth.dev/berth/internal/uptime"
 )
 
 const (
@@ -63,7 +65,7 @@ func (j *journal) load(_, value []byte) error {
 		return err
 	}
 	if record.Attempt > 0 && record.Exit == nil {
-		record.Exit = &Exit{At: Now(), Lost: true}
+		record.Exit = &Exit{At: uptime.Now(), Lost: true}
 	}
 	j.records[record.Key.Task] = record
 	return nil

@@ -37,6 +37,7 @@ type keeper struct {
 	leaders   map[int]*process // by pid, until reaped
 	dying     []*process       // reaped, with descendants that may be alive
 	resweep   *time.Timer
+	alarm     *alarm // rings no later than the earliest deadline
 	agent     *attachment
 	ending    bool
 }
@@ -87,6 +88,9 @@ func open(dataDir string) (*keeper, error) {
 		return nil, err
 	}
 	if k.family, err = newFamily(k.home.id); err != nil {
+		return nil, err
+	}
+	if k.alarm, err = newAlarm(func() { k.work <- k.enforceDeadlines }); err != nil {
 		return nil, err
 	}
 	k.cgroups = openCgroups(k.home.name())
@@ -232,6 +236,9 @@ func (k *keeper) handle(from *attachment, request Request) {
 		k.start(key, request.Start)
 	}
 	p := k.processes[key]
+	if p != nil && p.deadline != 0 {
+		p.deadline = max(p.deadline, request.Lease)
+	}
 	if request.Stop != nil && p != nil {
 		k.stop(p, *request.Stop)
 	}

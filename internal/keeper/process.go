@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/uptime"
 )
 
 // This file is the one place that starts and stops a task's process.
@@ -21,10 +23,13 @@ type process struct {
 	capture    *capture // nil for a probe
 	stopSignal syscall.Signal
 	grace      time.Duration
+	deadline   uptime.Instant // 0 for none
+	tripwire   *tripwire      // nil without a deadline
 
 	overdue     *time.Timer // set by the first stop
-	killAt      Instant
+	killAt      uptime.Instant
 	interrupted bool  // the keeper stopped it unasked
+	lapsed      bool  // the keeper killed it at its deadline
 	exit        *Exit // set when the main process is reaped
 }
 
@@ -33,15 +38,20 @@ var fatalErrors = []syscall.Errno{unix.ENOENT, unix.EACCES, unix.ENOEXEC, unix.E
 
 func (k *keeper) start(key Key, command *Command) {
 	p := &process{
-		record:     Record{Key: key, Attempt: command.Attempt, StartedAt: Now()},
-		stopSignal: command.StopSignal, grace: command.Grace,
+		record:     Record{Key: key, Attempt: command.Attempt, StartedAt: uptime.Now()},
+		stopSignal: command.StopSignal, grace: command.Grace, deadline: command.Deadline,
 	}
-	if err := k.spawn(p, command); err != nil {
+	if p.pastDeadline(p.record.StartedAt) {
+		p.record.Exit = &Exit{At: p.record.StartedAt, Lapsed: true}
+	} else if err := k.spawn(p, command); err != nil {
 		p.cgroup.remove()
+		p.tripwire.trip()
 		errno, fromExec := err.(syscall.Errno) //nolint:errorlint // only ForkExec returns a bare Errno
-		p.record.Exit = &Exit{At: Now(), StartError: err.Error(), Fatal: fromExec && slices.Contains(fatalErrors, errno)}
+		p.record.Exit = &Exit{At: uptime.Now(), StartError: err.Error(), Fatal: fromExec && slices.Contains(fatalErrors, errno)}
 	} else {
 		k.processes[key], k.leaders[int(p.record.PID)] = p, p
+		p.tripwire.aim(int(p.record.PID))
+		k.alarm.ringBy(p.deadline)
 	}
 	k.announce(p.record)
 }
@@ -57,6 +67,11 @@ func (k *keeper) spawn(p *process, command *Command) error {
 	var err error
 	if p.mark, err = k.family.markNext(); err != nil {
 		return err
+	}
+	if p.deadline != 0 {
+		if p.tripwire, err = newTripwire(); err != nil {
+			return err
+		}
 	}
 	if k.cgroups != nil {
 		name := strconv.FormatUint(p.record.Key.Task, 36) + "." + strconv.FormatUint(uint64(uint32(p.mark)), 10)
@@ -90,7 +105,7 @@ func (k *keeper) spawn(p *process, command *Command) error {
 
 // stop signals the main process, and kills it after grace. Its exit ends the rest.
 func (k *keeper) stop(p *process, grace time.Duration) {
-	deadline := Now().Add(grace)
+	deadline := uptime.Now().Add(grace)
 	switch {
 	case p.exit != nil:
 	case p.overdue == nil:
@@ -126,10 +141,12 @@ func (k *keeper) reap() {
 			continue
 		}
 		delete(k.leaders, pid)
-		p.exit = &Exit{At: Now(), Code: int32(status.ExitStatus()), Stopped: p.overdue != nil, Lost: p.interrupted}
+		p.exit = &Exit{At: uptime.Now(), Code: int32(status.ExitStatus()), Stopped: p.overdue != nil, Lost: p.interrupted}
 		if status.Signaled() {
 			p.exit.Signal, p.exit.Code = status.Signal(), 128+int32(status.Signal())
 		}
+		p.exit.Lapsed = p.lapsed && status.Signaled()
+		p.tripwire.trip()
 		p.exit.OutOfMemory = p.exit.Code != 0 && p.cgroup.ranOutOfMemory()
 		if p.overdue != nil {
 			p.overdue.Stop()
@@ -158,7 +175,7 @@ func (k *keeper) sweep() {
 	})
 	// Deaths bring SIGCHLD. This is for a cgroup that empties a moment later, or a process stuck in the kernel.
 	if len(k.dying) > 0 {
-		waited := time.Duration(Now() - k.dying[len(k.dying)-1].exit.At)
+		waited := time.Duration(uptime.Now() - k.dying[len(k.dying)-1].exit.At)
 		k.resweep.Reset(min(max(waited, time.Millisecond), time.Second))
 	}
 }

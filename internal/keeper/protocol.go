@@ -6,25 +6,12 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"berth.dev/berth/internal/uptime"
 )
 
 // protocolVersion rises only when an agent could no longer drive an older keeper.
 // Both ends skip fields that they do not know, so adding one needs no new version.
 const protocolVersion = 1
-
-// Instant is a time since the machine booted. Every process reads the same one, and setting the date does not move it.
-type Instant time.Duration
-
-// Now reads the clock.
-func Now() Instant {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
-	return Instant(now.Nano())
-}
-
-// Add is the instant d later.
-func (t Instant) Add(d time.Duration) Instant { return t + Instant(d) }
 
 // hello opens a connection.
 type hello struct {
@@ -59,6 +46,8 @@ type Request struct {
 	Note []byte `msgpack:"note"`
 	// Start is ignored while the key's process has not ended.
 	Start *Command `msgpack:"start"`
+	// Lease moves a running process's Deadline, if it has one, to this later time.
+	Lease uptime.Instant `msgpack:"lease"`
 	// Stop sends the stop signal, once, and kills the process after this long. A later Stop can only shorten the wait.
 	Stop *time.Duration `msgpack:"stop"`
 	// Forget drops the record of a task that has ended. Its logs stay.
@@ -82,6 +71,8 @@ type Command struct {
 	StopSignal syscall.Signal `msgpack:"signal"`
 	// Grace applies when the keeper itself shuts down.
 	Grace time.Duration `msgpack:"grace"`
+	// Deadline, unless it is 0, is when the keeper kills the process and its descendants.
+	Deadline uptime.Instant `msgpack:"deadline"`
 }
 
 // User is who a process runs as.
@@ -93,10 +84,10 @@ type User struct {
 
 // Record is what the keeper knows of a process. It sends one, without the Note, when the process starts and when it ends.
 type Record struct {
-	Key       Key     `msgpack:"key"`
-	Attempt   uint32  `msgpack:"attempt"`
-	PID       int32   `msgpack:"pid"`
-	StartedAt Instant `msgpack:"started"`
+	Key       Key            `msgpack:"key"`
+	Attempt   uint32         `msgpack:"attempt"`
+	PID       int32          `msgpack:"pid"`
+	StartedAt uptime.Instant `msgpack:"started"`
 	// Exit is set once the process and all its descendants are gone, and their output is written.
 	Exit *Exit  `msgpack:"exit"`
 	Note []byte `msgpack:"note"`
@@ -104,7 +95,7 @@ type Record struct {
 
 // Exit says how a process ended.
 type Exit struct {
-	At Instant `msgpack:"at"`
+	At uptime.Instant `msgpack:"at"`
 	// Code is the exit status, or 128 plus Signal.
 	Code   int32          `msgpack:"code"`
 	Signal syscall.Signal `msgpack:"signal"`
@@ -113,6 +104,8 @@ type Exit struct {
 	OutOfMemory bool `msgpack:"oom"`
 	// Lost means that it ended because a keeper did, so that Code says nothing about its work.
 	Lost bool `msgpack:"lost"`
+	// Lapsed means that its Deadline passed.
+	Lapsed bool `msgpack:"lapsed"`
 	// StartError is why it never ran, and Fatal that the program itself is missing or cannot be run.
 	StartError string `msgpack:"startError"`
 	Fatal      bool   `msgpack:"fatal"`

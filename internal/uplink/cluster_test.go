@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/gossip"
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -211,6 +213,7 @@ type testNode struct {
 	t        *testing.T
 	assigned chan *transport.Assignments
 	result   chan error
+	leased   chan uptime.Instant
 	// stop waits for Run, and closes the link.
 	stop func()
 }
@@ -218,6 +221,7 @@ type testNode struct {
 func startNode(t *testing.T, config Config) *testNode {
 	t.Helper()
 	n := &testNode{Link: must(Open(config)), t: t, assigned: make(chan *transport.Assignments, 16), result: make(chan error, 1)}
+	n.leased = make(chan uptime.Instant, 16)
 	n.SetFacts(api.Facts{Address: "here"})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -233,6 +237,15 @@ func startNode(t *testing.T, config Config) *testNode {
 
 func (n *testNode) Assign(a *transport.Assignments) { n.assigned <- a }
 func (n *testNode) Vitals() (*float64, *int64)      { return new(0.25), nil }
+
+func (n *testNode) Leased(_ []uint64, until uptime.Instant) { n.leased <- until }
+
+func (n *testNode) Prepare(_ context.Context, p *transport.Prepare) error {
+	if len(p.Checks) > 0 {
+		return errors.New(strings.Repeat("é", api.MaxOutcomeText))
+	}
+	return nil
+}
 
 func (n *testNode) WriteLogs(_ context.Context, task uint64, options api.LogOptions, w io.Writer) error {
 	if options.Previous {

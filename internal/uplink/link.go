@@ -6,6 +6,7 @@ package uplink
 import (
 	"context"
 	"crypto/ed25519"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/gossip"
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -29,6 +31,10 @@ type Node interface {
 	Assign(*transport.Assignments)
 	// WriteLogs writes a task's output until it ends, or ctx does. Its error goes to the reader.
 	WriteLogs(ctx context.Context, task uint64, options api.LogOptions, w io.Writer) error
+	// Prepare checks the node's part in a Commit, and starts nothing. Its error is the refusal. Calls may overlap.
+	Prepare(context.Context, *transport.Prepare) error
+	// Leased lets these exclusive tasks, which may not be assigned yet, run until then.
+	Leased(tasks []uint64, until uptime.Instant)
 	// Vitals is called for each renewal, and must be quick.
 	Vitals() (load *float64, freeMemory *int64)
 }
@@ -58,6 +64,7 @@ type Link struct {
 	log    hclog.Logger
 	store  *store
 	key    ed25519.PrivateKey
+	boot   string
 	client *transport.NodeClient
 	port   *transport.Port // nil unless the link owns it, and pool
 	pool   *gossip.Pool
@@ -71,6 +78,8 @@ type Link struct {
 	tasks   ledger
 	queries map[uint64]*query
 	queryID uint64
+	calls   []*call
+	callID  uint64
 }
 
 // Open loads or makes the node's identity, and enters gossip. The caller must Close the link.
@@ -78,7 +87,7 @@ func Open(config Config) (*Link, error) {
 	if err := transport.CheckNodeName(config.Name); err != nil {
 		return nil, err
 	}
-	l := &Link{config: config, log: config.Logger, pool: config.Pool, wake: make(chan struct{}, 1)}
+	l := &Link{config: config, log: config.Logger, pool: config.Pool, boot: rand.Text(), wake: make(chan struct{}, 1)}
 	if l.log == nil {
 		l.log = hclog.NewNullLogger()
 	}
@@ -89,6 +98,7 @@ func Open(config Config) (*Link, error) {
 	identity := l.store.identity
 	l.key = ed25519.NewKeyFromSeed(identity.Key)
 	l.facts.sequence = identity.Run << sequenceBits
+	l.callID = identity.Run << callBits
 	l.client = transport.NewNodeClient(transport.NodeConfig{
 		Name: config.Name, Key: l.key, Membership: identity.membership(), Token: config.Token, ClusterID: identity.ClusterID,
 	})

@@ -39,6 +39,15 @@ func (s *session) read(ctx context.Context) error {
 				q.answer <- m.Endpoints
 			}
 		}
+		if m.Checkpoint != nil {
+			s.link.answerCall(m.Checkpoint)
+		}
+		if m.Lease != nil {
+			s.lease(m.Lease)
+		}
+		if m.Prepare != nil {
+			s.prepare(ctx, m.Prepare)
+		}
 	}
 }
 
@@ -63,7 +72,9 @@ func (s *session) assign(a *transport.Assignments) error {
 	s.heard.Store(true)
 	s.busy.Store(false)
 	if full {
-		s.synced.Store(true)
+		if !s.synced.Swap(true) {
+			close(s.opened)
+		}
 		l.signal()
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -41,6 +42,11 @@ type session struct {
 	// asking ends the search for another leader, while there is one.
 	asking atomic.Pointer[context.CancelFunc]
 
+	// opened is closed when synced is set.
+	opened   chan struct{}
+	receipts chan *transport.Receipt
+	renewed  renewalTimes
+
 	// These are run's.
 	renewals   uint64
 	unanswered int
@@ -49,6 +55,7 @@ type session struct {
 	// These are read's.
 	full       *transport.Assignments
 	logStreams atomic.Int32
+	prepares   atomic.Int32
 }
 
 // serve runs a session to its end. It gives a session with a newer leader if it found one, and
@@ -59,7 +66,8 @@ func (l *Link) serve(ctx context.Context, node Node, c *connection) (next *conne
 		return nil, from, fmt.Errorf("store the cluster's id: %w", err)
 	}
 	l.log.Info("connected to the leader", "address", c.leader)
-	s, began := &session{connection: c, link: l, node: node}, time.Now()
+	s := &session{connection: c, link: l, node: node, opened: make(chan struct{}), receipts: make(chan *transport.Receipt)}
+	began := time.Now()
 	live, end := context.WithCancelCause(context.Background())
 	finished := make(chan struct{})
 	go func() {
@@ -98,12 +106,14 @@ func (s *session) run(ctx, live context.Context) (next *connection, err error) {
 			next = <-found
 		}
 	}()
-	err = s.flush(&transport.NodeMessage{Renewal: s.renewal()})
+	err = s.flush(&transport.NodeMessage{Boot: s.link.boot, Renewal: s.renewal()})
 	s.rememberServers()
 	for err == nil {
 		select {
 		case <-s.link.wake:
 			err = s.flush(&transport.NodeMessage{})
+		case receipt := <-s.receipts:
+			err = s.flush(&transport.NodeMessage{Receipt: receipt})
 		case <-renew.C:
 			if !s.silent() {
 				s.unanswered = 0
@@ -141,6 +151,7 @@ func (s *session) renewal() *transport.Renewal {
 	s.renewals++
 	load, free := s.node.Vitals()
 	s.heard.Store(false)
+	s.renewed.note(s.renewals, uptime.Now())
 	return &transport.Renewal{Sequence: s.renewals, Load: load, FreeMemory: free}
 }
 
@@ -155,13 +166,13 @@ func (s *session) flush(m *transport.NodeMessage) error {
 		m.Facts, s.sentFacts = l.facts.envelope, l.facts.sequence
 	}
 	if s.synced.Load() {
-		m.Reports, m.Endpoints = l.tasks.take(), l.nextQuery(s)
-		if len(l.tasks.unsent) > 0 || m.Endpoints != nil {
+		m.Reports, m.Endpoints, m.Checkpoint = l.tasks.take(), l.nextQuery(s), l.nextCall(s)
+		if len(l.tasks.unsent) > 0 || m.Endpoints != nil || m.Checkpoint != nil {
 			l.signal()
 		}
 	}
 	l.mu.Unlock()
-	if m.Renewal == nil && m.Facts == nil && len(m.Reports) == 0 && m.Endpoints == nil {
+	if m.Renewal == nil && m.Facts == nil && len(m.Reports) == 0 && m.Endpoints == nil && m.Checkpoint == nil && m.Receipt == nil {
 		return nil
 	}
 	return s.Send(m)
