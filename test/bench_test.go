@@ -1,7 +1,6 @@
 package test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -101,11 +100,13 @@ func BenchmarkWhy(b *testing.B) {
 }
 
 // idleNode has a real session, and is given nothing to run.
-type idleNode struct{ connected func() }
+type idleNode struct {
+	uplink.Node // the rest is asked only of a node with tasks
+	connected   func()
+}
 
-func (n idleNode) Assign(*transport.Assignments)                                    { n.connected() }
-func (idleNode) WriteLogs(context.Context, uint64, api.LogOptions, io.Writer) error { return nil }
-func (idleNode) Vitals() (load *float64, freeMemory *int64)                         { return nil, nil }
+func (n idleNode) Assign(*transport.Assignments)            { n.connected() }
+func (idleNode) Vitals() (load *float64, freeMemory *int64) { return nil, nil }
 
 func joinIdleNodes(b *testing.B, c *harness.Cluster, count int) {
 	token, err := transport.ReadToken(c.TokenFile)
@@ -122,7 +123,7 @@ func joinIdleNodes(b *testing.B, c *harness.Cluster, count int) {
 			defer link.Close()
 			joined := sync.OnceFunc(func() { <-joining })
 			defer joined()
-			if err := link.Run(b.Context(), idleNode{joined}); err != nil {
+			if err := link.Run(b.Context(), idleNode{connected: joined}); err != nil {
 				b.Error(err)
 			}
 		})
