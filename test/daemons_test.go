@@ -92,3 +92,11 @@ func TestVariablesStandForFlagsAndADirectoryHasOneOwner(t *testing.T) {
 	server.Args = append(server.Args, "--secret-file", harness.New(t, 1).SecretFile)
 	requireRefusal(t, server.Launch(), 1, "another secret")
 }
+
+func TestAKeeperWhoseAgentNeverComesExits(t *testing.T) {
+	t.Parallel()
+	keeper := harness.Spawn(t, harness.Command("keeper", "--data-dir", harness.TempDir(t)))
+	if code := keeper.Wait(); code != 0 {
+		t.Errorf("it exited with %d:\n%s", code, keeper.Output())
+	}
+}

@@ -48,6 +48,8 @@ func interruptDev(t *testing.T, dev *harness.Process, dir string) {
 		t.Fatal("found no process of the running cluster")
 	}
 	dev.Signal(syscall.SIGINT)
+	dev.AwaitOutput("Stopping")
+	dev.Signal(syscall.SIGHUP)
 	if code, left := dev.Wait(), harness.ProcessesIn(dir); code != 0 || len(left) > 0 {
 		t.Fatalf("it exited with %d, and left %v:\n%s", code, left, dev.Output())
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
 	"sync"
@@ -55,8 +56,11 @@ func (a *app) dev(ctx context.Context, f *devFlags) (err error) {
 			return err
 		}
 	}
-	ctx, stop := untilSignal(ctx, syscall.SIGHUP)
+	// Neither a second signal nor a closed pipe may cut the cleaning up short. Both are common:
+	// a closing terminal signals twice, and Ctrl-C also ends whatever reads the output.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if underGoRun() {
 		// `go run` passes no signal on, so a SIGTERM for it would leave the cluster behind.
 		if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(syscall.SIGTERM), 0, 0, 0); err != nil {

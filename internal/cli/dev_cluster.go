@@ -262,7 +262,8 @@ func (c *devCluster) stop(m *devMember) {
 	_ = m.cmd.Process.Signal(syscall.SIGTERM)
 	defer context.AfterFunc(ctx, func() { _ = m.cmd.Process.Kill() })()
 	<-m.exited
-	if slices.Contains(c.nodes, m) {
+	// An agent that exits cleanly has ended its keeper.
+	if slices.Contains(c.nodes, m) && !m.cmd.ProcessState.Success() {
 		_ = keeper.Shutdown(ctx, c.path(m.name))
 	}
 }

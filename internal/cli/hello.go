@@ -14,11 +14,12 @@ import (
 
 func (a *app) helloCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "hello",
-		Short: "Serve a greeting over HTTP: a program to try berth with",
-		Long:  "Listens on $BERTH_ADDRESS:$PORT_HTTP, and says which task and node answered. On SIGTERM it finishes the requests that it has.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.hello(cmd.Context()) },
+		Use:     "hello",
+		Short:   "Serve a greeting over HTTP: a program to try berth with",
+		Long:    "Listens on $BERTH_ADDRESS:$PORT_HTTP, and says which task and node answered. On SIGTERM it finishes the requests that it has.",
+		Example: "  PORT_HTTP=8080 berth hello",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.hello(cmd.Context()) },
 	}
 }
 

@@ -22,6 +22,9 @@ import (
 // checkEvery is how often the keeper checks that its data directory still exists.
 const checkEvery = 2 * time.Second
 
+// firstAgentWait is how long a new keeper waits for the agent that launched it, which may have died since.
+const firstAgentWait = 5 * time.Second
+
 // keeper is all the state of the process. Only the goroutine in run touches it; others send it work.
 type keeper struct {
 	home    *home
@@ -39,6 +42,7 @@ type keeper struct {
 	resweep   *time.Timer
 	alarm     *alarm // rings no later than the earliest deadline
 	agent     *attachment
+	attached  bool // an agent has been here
 	ending    bool
 }
 
@@ -114,7 +118,7 @@ func open(dataDir string) (*keeper, error) {
 func (k *keeper) run(terminate <-chan os.Signal) {
 	exited := make(chan os.Signal, 1)
 	signal.Notify(exited, syscall.SIGCHLD)
-	check := time.Tick(checkEvery)
+	check, unwanted := time.Tick(checkEvery), time.After(firstAgentWait)
 	for !k.ending || len(k.processes) > 0 {
 		select {
 		case do := <-k.work:
@@ -125,6 +129,8 @@ func (k *keeper) run(terminate <-chan os.Signal) {
 			k.sweep()
 		case <-terminate:
 			k.shutDown()
+		case <-unwanted:
+			k.ending = k.ending || !k.attached
 		case <-check:
 			if k.home.deleted() {
 				k.shutDown()
@@ -201,7 +207,7 @@ func (k *keeper) attach(agent *attachment) {
 		agent.close()
 		return
 	}
-	k.agent = agent
+	k.agent, k.attached = agent, true
 	agent.send(Welcome{
 		Version: protocolVersion, PID: os.Getpid(), Layout: k.layout,
 		Unenforced: k.cgroups.unenforced(), Records: k.journal.all(),
