@@ -11,7 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
@@ -286,7 +285,7 @@ func BenchmarkFailover(b *testing.B) {
 				lose(leader.Process)
 				for wrote := false; !wrote; {
 					ctx, cancel := context.WithTimeout(b.Context(), 100*time.Millisecond)
-					_, err := via.Create(ctx, &api.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "gap-"}})
+					_, err := via.Create(ctx, &api.Namespace{GenerateName: "gap-"})
 					cancel()
 					wrote = err == nil
 				}

@@ -108,7 +108,7 @@ func (a *app) runAgent(ctx context.Context, f *agentFlags) error {
 	defer stop()
 	reload, release := hangUps()
 	defer release()
-	if err := f.memberFlags.check(); err != nil {
+	if err := f.check(); err != nil {
 		return err
 	}
 	if len(f.join) == 0 {

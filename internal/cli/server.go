@@ -32,7 +32,7 @@ Any other server joins the cluster that it finds. SIGTERM hands over leadership 
 		Example: "  berth server --secret-file server.secret --join 10.0.0.1,10.0.0.2,10.0.0.3",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if flag := f.nodeFlags.given(); flag != "" && !f.runTasks {
+			if flag := f.given(); flag != "" && !f.runTasks {
 				return usagef("%s needs --run-tasks", flag)
 			}
 			return a.runServer(cmd.Context(), &f)
@@ -53,7 +53,7 @@ func (a *app) runServer(ctx context.Context, f *serverFlags) error {
 	defer stop()
 	reload, release := hangUps()
 	defer release()
-	if err := f.memberFlags.check(); err != nil {
+	if err := f.check(); err != nil {
 		return err
 	}
 	switch {

@@ -53,7 +53,7 @@ func authenticate(r *http.Request) (caller, error) {
 	peer, _ := transport.PeerOf(r.TLS)
 	switch peer.Role {
 	case transport.RoleUser:
-		return caller{User: apiserver.User{Name: peer.Name, Role: apiserver.Role(peer.Access), Namespace: peer.Namespace}}, nil
+		return caller{Name: peer.Name, Role: apiserver.Role(peer.Access), Namespace: peer.Namespace}, nil
 	case transport.RoleServer:
 		if fields, err := url.ParseQuery(r.Header.Get(userHeader)); err == nil && fields.Get("name") != "" {
 			user := apiserver.User{Name: fields.Get("name"), Role: apiserver.Role(fields.Get("role")), Namespace: fields.Get("namespace")}

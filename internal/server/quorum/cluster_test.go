@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,7 +16,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
@@ -164,7 +166,7 @@ func (c *cluster) write(name string, size int) {
 	c.t.Helper()
 	c.await("a write", func() bool {
 		leader, term := c.leader()
-		put := fsm.NewPut(&api.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: api.DefaultNamespace, Name: name}})
+		put := fsm.NewPut(&api.Secret{Namespace: api.DefaultNamespace, Name: name})
 		put.Body, put.Create = fmt.Appendf(make([]byte, size), "%d", time.Now().UnixNano()), !leader.has(name)
 		result, err := term.Propose(c.t.Context(), &fsm.Command{Put: put})
 		c.must(result.Err)
@@ -247,6 +249,16 @@ func TestAFounderThatCrashedBeforeItsFirstEntryCarriesOn(t *testing.T) {
 	c.start("s1", path)
 	if leader, _ := c.leader(); leader.config.State.View().ClusterID() != "decided" {
 		t.Errorf("the cluster id is %q", leader.config.State.View().ClusterID())
+	}
+}
+
+func TestAServerThatLostOnlyItsLogIsRefused(t *testing.T) {
+	c := newCluster(t, 1)
+	server, _ := c.leader()
+	server.stop()
+	c.must(os.RemoveAll(filepath.Join(server.dir.path, raftDir)))
+	if _, err := OpenDirectory(server.dir.path, NameOf(server.id), "authority"); err == nil || !strings.Contains(err.Error(), "lost its log") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -24,6 +24,7 @@ const (
 	identityFile = "server.json"
 	lockFile     = "server.lock"
 	raftDir      = "raft"
+	logFile      = "log.db"
 )
 
 // identity is what a server must remember before it has a Raft log.
@@ -36,6 +37,8 @@ type identity struct {
 	ClusterID string `json:"clusterId,omitempty"`
 	// Plan is the founding that this server is pledged to, or took part in.
 	Plan *plan `json:"plan,omitempty"`
+	// HasLog is set before Raft first runs. From then on this id has made promises that only the log remembers.
+	HasLog bool `json:"hasLog,omitempty"`
 	// Known are the addresses at which the other servers were last heard of.
 	Known []string `json:"known,omitempty"`
 }
@@ -92,6 +95,9 @@ func (d *Directory) open(name, authority string) (err error) {
 		return errors.New("it belongs to a cluster with another secret; check --secret-file")
 	case NameOf(d.stored.ID) != name:
 		return fmt.Errorf("it belongs to server %q, not %q; check --name", NameOf(d.stored.ID), name)
+	}
+	if info, err := os.Stat(filepath.Join(d.path, raftDir, logFile)); d.stored.HasLog && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+		return errors.New("it has lost its log; empty it to join as a new member")
 	}
 	return nil
 }

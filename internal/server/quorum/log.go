@@ -35,7 +35,8 @@ func (l quietLog) Warn(message string, args ...any) {
 }
 
 func (l quietLog) Error(message string, args ...any) {
-	if message == "failed to decode incoming command" { // A connection was closed.
+	// These say only that a connection was closed, or that a voter is not up yet.
+	if message == "failed to decode incoming command" || message == "failed to make requestVote RPC" {
 		l.Debug(message, args...)
 		return
 	}

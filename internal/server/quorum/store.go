@@ -1,7 +1,6 @@
 package quorum
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,7 +27,7 @@ func (d *Directory) openStores(log hclog.Logger) (*raftboltdb.BoltStore, *raft.F
 	if err != nil {
 		return nil, nil, err
 	}
-	file := filepath.Join(path, "log.db")
+	file := filepath.Join(path, logFile)
 	store, err := raftboltdb.New(raftboltdb.Options{
 		Path:                    file,
 		MsgpackUseNewTimeFormat: true,
@@ -37,7 +36,10 @@ func (d *Directory) openStores(log hclog.Logger) (*raftboltdb.BoltStore, *raft.F
 	if err != nil {
 		return nil, nil, fmt.Errorf("open %s: %w", file, err)
 	}
-	if err := errors.Join(durable.SyncDir(path), durable.SyncDir(d.path)); err != nil {
+	if err = durable.SyncDir(path); err == nil && !d.identity().HasLog {
+		err = d.update(func(i *identity) { i.HasLog = true })
+	}
+	if err != nil {
 		store.Close()
 		return nil, nil, err
 	}
