@@ -49,6 +49,8 @@ type Link interface {
 	SetFacts(api.Facts)
 	Report(task uint64, state api.TaskState)
 	Endpoints(ctx context.Context, task uint64, workload string) ([]api.Endpoint, error)
+	GetCheckpoint(ctx context.Context, task uint64) (data []byte, found bool, err error)
+	PutCheckpoint(ctx context.Context, task uint64, data []byte) error
 }
 
 type agent struct {
@@ -187,7 +189,7 @@ func (a *agent) adopt(welcome *keeper.Welcome) error {
 			return fmt.Errorf("the keeper's record of task %d: %w", t.id, err)
 		}
 		if t.life.Launched && record.Exit == nil {
-			socket, err := a.listen(welcome.Layout, t.id, t.user)
+			socket, err := a.listen(welcome.Layout, t.id, t.life.Attempts, t.user)
 			if err != nil {
 				a.log.Error("cannot restore a job socket", "task", t.id, "error", err)
 			}

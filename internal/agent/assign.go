@@ -75,6 +75,9 @@ func (a *agent) assign(assignment transport.Assignment, template *template, now 
 		return t
 	}
 	t.order, t.abandoned, t.reported = &order{assignment, template}, false, api.TaskState{}
+	t.intake.follow(assignment.Intake, assignment.Generation)
+	close(t.reordered)
+	t.reordered = make(chan struct{})
 	t.life.Rules = rulesOf(&template.spec)
 	t.life.countFrom(assignment.PriorAttempts, assignment.Attempt, now)
 	if assignment.Stop != "" {

@@ -60,7 +60,7 @@ func (p *preparation) makeOtherFiles() (err error) {
 			return err
 		}
 	}
-	p.socket, err = p.listen(p.layout, p.ID, p.user)
+	p.socket, err = p.listen(p.layout, p.ID, p.attempt, p.user)
 	return err
 }
 

@@ -23,6 +23,7 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/keeper"
 	"berth.dev/berth/internal/uplink"
+	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
 
@@ -52,7 +53,11 @@ func TestMain(m *testing.M) {
 
 func runChildAgent(dataDir string, tethered bool, spec string) error {
 	link := newFakeLink()
-	go func() { (<-link.node).Assign(message(true, job{id: 1, spec: spec})) }()
+	go func() {
+		node := <-link.node
+		node.Leased([]uint64{1}, uptime.Now().Add(time.Hour))
+		node.Assign(message(true, job{id: 1, spec: spec}))
+	}()
 	return Run(context.Background(), Config{Name: "n1", DataDir: dataDir, EndTasksOnExit: tethered}, link)
 }
 
@@ -63,11 +68,15 @@ func callJobSocket(method, path string) error {
 }
 
 func askSocket(socket, method, path string) (int, string, error) {
+	return sendToSocket(socket, method, path, "")
+}
+
+func sendToSocket(socket, method, path, content string) (int, string, error) {
 	client := http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) },
 	}}
-	request, _ := http.NewRequest(method, "http://berth"+path, nil)
+	request, _ := http.NewRequest(method, "http://berth"+path, strings.NewReader(content))
 	response, err := client.Do(request)
 	if err != nil {
 		return 0, "", err
@@ -85,6 +94,9 @@ type fakeLink struct {
 	facts   api.Facts
 	reports map[uint64][]api.TaskState
 	running int
+	// onPut, if set, decides each put's outcome.
+	onPut      func(data string) error
+	checkpoint []byte
 }
 
 func newFakeLink() *fakeLink {
@@ -119,6 +131,33 @@ func (l *fakeLink) Endpoints(_ context.Context, task uint64, workload string) ([
 		return nil, uplink.ErrNoWorkload
 	}
 	return []api.Endpoint{{Task: fmt.Sprint("asked-by-", task), Host: "192.0.2.1", Port: 5432}}, nil
+}
+
+func (l *fakeLink) GetCheckpoint(context.Context, uint64) ([]byte, bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.checkpoint, l.checkpoint != nil, nil
+}
+
+func (l *fakeLink) PutCheckpoint(_ context.Context, _ uint64, data []byte) error {
+	l.mu.Lock()
+	decide := l.onPut
+	l.mu.Unlock()
+	if decide != nil {
+		if err := decide(string(data)); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.checkpoint = data
+	return nil
+}
+
+func (l *fakeLink) setOnPut(decide func(data string) error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.onPut = decide
 }
 
 func (l *fakeLink) history(task uint64) []api.TaskState {

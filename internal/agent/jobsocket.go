@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,12 +29,20 @@ const (
 // jobListener is one task's socket. Only the task's user can connect, so the socket says who is calling.
 type jobListener struct {
 	net.Listener
-	task uint64
+	caller caller
+}
+
+// caller is where a request comes from.
+type caller struct {
+	task    uint64
+	attempt uint32
+	// connection rises in the order of arrival. A connection carries one request.
+	connection uint64
 }
 
 type callerKey struct{}
 
-func caller(r *http.Request) uint64 { return r.Context().Value(callerKey{}).(uint64) }
+func callerOf(r *http.Request) caller { return r.Context().Value(callerKey{}).(caller) }
 
 func (a *agent) socketServer() *http.Server {
 	mux := http.NewServeMux()
@@ -40,17 +50,28 @@ func (a *agent) socketServer() *http.Server {
 		mux.HandleFunc(method+" /v1/ready", a.serveReady)
 	}
 	mux.HandleFunc("GET /v1/endpoints/{workload}", a.serveEndpoints)
-	return &http.Server{
+	mux.HandleFunc("GET /v1/next", a.serveNext)
+	mux.HandleFunc("GET /v1/checkpoint", a.serveGetCheckpoint)
+	mux.HandleFunc("PUT /v1/checkpoint", a.servePutCheckpoint)
+	var connections atomic.Uint64
+	server := &http.Server{
 		Handler: mux,
 		BaseContext: func(l net.Listener) context.Context {
-			return context.WithValue(a.ctx, callerKey{}, l.(*jobListener).task)
+			return context.WithValue(a.ctx, callerKey{}, l.(*jobListener).caller)
 		},
-		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+			c := ctx.Value(callerKey{}).(caller)
+			c.connection = connections.Add(1)
+			return context.WithValue(ctx, callerKey{}, c)
+		},
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, MaxHeaderBytes: 16 << 10,
 	}
+	server.SetKeepAlivesEnabled(false)
+	return server
 }
 
 // listen opens a task's job socket, in place of any that an earlier agent or attempt left.
-func (a *agent) listen(layout keeper.Layout, task uint64, owner *keeper.User) (net.Listener, error) {
+func (a *agent) listen(layout keeper.Layout, task uint64, attempt uint32, owner *keeper.User) (net.Listener, error) {
 	path := socketPath(layout, task)
 	_ = os.Remove(path) // Listen reports it if it is still there
 	// The socket takes its mode from the descriptor, so that it is never open to others, whatever the umask.
@@ -67,7 +88,7 @@ func (a *agent) listen(layout keeper.Layout, task uint64, owner *keeper.User) (n
 		socket.Close()
 		return nil, err
 	}
-	listener := &jobListener{netutil.LimitListener(socket, maxSocketConnections), task}
+	listener := &jobListener{netutil.LimitListener(socket, maxSocketConnections), caller{task: task, attempt: attempt}}
 	go a.sockets.Serve(listener) //nolint:errcheck // it ends when the listener is closed
 	return listener, nil
 }
@@ -77,19 +98,19 @@ func (a *agent) serveReady(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodDelete {
 		verdict = errors.New("it said that it was not")
 	}
-	if problem := a.setReady(caller(r), verdict); problem != "" {
+	if problem := a.setReady(callerOf(r), verdict); problem != "" {
 		http.Error(w, problem, http.StatusConflict)
 		return
 	}
 	w.WriteHeader(http.StatusNoContent)
 }
 
-func (a *agent) setReady(id uint64, verdict error) (problem string) {
+func (a *agent) setReady(c caller, verdict error) (problem string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	t := a.tasks[id]
+	t, err := a.calling(c)
 	switch {
-	case t == nil || !t.life.Launched:
+	case err != nil:
 		return "the task is not running"
 	case !t.life.Rules.SocketProbe:
 		return "the workload does not have ready.socket: true"
@@ -105,14 +126,13 @@ func (a *agent) serveEndpoints(w http.ResponseWriter, r *http.Request) {
 	workload := r.PathValue("workload")
 	endpoints, err := []api.Endpoint(nil), uplink.ErrNoWorkload
 	if len(validation.IsDNS1123Subdomain(workload)) == 0 {
-		endpoints, err = a.link.Endpoints(ctx, caller(r), workload)
+		endpoints, err = a.link.Endpoints(ctx, callerOf(r).task, workload)
 	}
 	switch {
 	case errors.Is(err, uplink.ErrNoWorkload):
 		http.Error(w, "there is no such workload in this task's namespace", http.StatusNotFound)
 	case err != nil:
-		w.Header().Set("Retry-After", "1")
-		http.Error(w, "cannot ask the leader: "+err.Error(), http.StatusServiceUnavailable)
+		fail(w, fmt.Errorf("cannot ask the leader: %w", err))
 	default:
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.MarshalWrite(w, map[string][]api.Endpoint{"items": endpoints}) // the caller has gone

@@ -53,8 +53,8 @@ func TestAgentRestartKeepsTasksAsTheyWere(t *testing.T) {
 }
 
 // startChildAgent runs an agent in a process of its own, with one task that scatters descendants.
-func (n *node) startChildAgent(tether string) (agent *exec.Cmd, pids []int) {
-	agent = exec.Command("/proc/self/exe", "agent", n.config.DataDir, tether, shell(scatter+awaitGo))
+func (n *node) startChildAgent(tether string, fields ...string) (agent *exec.Cmd, pids []int) {
+	agent = exec.Command("/proc/self/exe", "agent", n.config.DataDir, tether, shell(scatter+awaitGo, fields...))
 	agent.Stderr = os.Stderr
 	must(n, agent.Start())
 	n.Cleanup(func() { kill(agent) })

@@ -29,12 +29,18 @@ func (o *order) binding() *api.Binding { return cmp.Or(o.Binding, &api.Binding{}
 
 // task is a life and the things that serve it. The agent's lock guards it.
 type task struct {
-	id   uint64
-	life life
-	user *keeper.User
+	id     uint64
+	life   life
+	intake intake
+	user   *keeper.User
 	// order is nil until the leader has confirmed the task to this agent. Nothing starts or is reported until then.
 	order     *order
 	abandoned bool
+	// reordered is closed, and replaced, when order changes.
+	reordered chan struct{}
+	// turn is held by the checkpoint call under way. lastPut is the connection of the latest put.
+	turn    chan struct{}
+	lastPut uint64
 
 	noted    []byte
 	reported api.TaskState
@@ -51,7 +57,7 @@ type task struct {
 }
 
 func (a *agent) newTask(id uint64) *task {
-	t := &task{id: id, life: newLife(), finished: make(chan struct{})}
+	t := &task{id: id, life: newLife(), reordered: make(chan struct{}), turn: make(chan struct{}, 1), finished: make(chan struct{})}
 	a.tasks[id] = t
 	return t
 }
@@ -63,6 +69,7 @@ type note struct {
 	Version int          `msgpack:"version"`
 	Life    life         `msgpack:"life"`
 	User    *keeper.User `msgpack:"user"`
+	Intake  intake       `msgpack:"intake"`
 }
 
 func (t *task) restore(data []byte) error {
@@ -71,13 +78,13 @@ func (t *task) restore(data []byte) error {
 	if stored.Version > noteVersion {
 		return fmt.Errorf("it has format %d, from a newer berth; this one reads %d", stored.Version, noteVersion)
 	}
-	t.life, t.user = stored.Life, stored.User
+	t.life, t.user, t.intake = stored.Life, stored.User, stored.Intake
 	return err
 }
 
 // tell sends the keeper a request, with the task's note if that has changed, so that the two never disagree.
 func (a *agent) tell(t *task, request keeper.Request) {
-	data, _ := msgpack.Marshal(note{noteVersion, t.life, t.user}) // plain values always encode
+	data, _ := msgpack.Marshal(note{noteVersion, t.life, t.user, t.intake}) // plain values always encode
 	if !bytes.Equal(data, t.noted) {
 		t.noted, request.Note = data, data
 	}
@@ -107,6 +114,7 @@ func (a *agent) drive(t *task) {
 	}
 	now := uptime.Now()
 	next := t.life.advance(now, t.order != nil)
+	t.intake.settle(t.life.Launched)
 	if next.start && a.mayStart(t) && t.cancelPrepare == nil {
 		a.prepare(t)
 	}
@@ -122,7 +130,8 @@ func (a *agent) drive(t *task) {
 }
 
 func (a *agent) mayStart(t *task) bool {
-	return t.order != nil && a.hasRoom(t) && (!t.life.Rules.Exclusive || a.leases[t.id] > uptime.Now())
+	leased := !t.life.Rules.Exclusive || a.leases[t.id] > uptime.Now()
+	return t.order != nil && t.order.Intake != api.IntakeQuiesce && leased && a.hasRoom(t)
 }
 
 // hasRoom is false for a new task while one that the leader has given up may still hold its memory, ports or devices.
@@ -152,7 +161,7 @@ func (a *agent) report(t *task) {
 	if state.Phase == api.PhasePending && (t.life.Launched || t.cancelPrepare != nil && t.order.spec.Artifact == nil) && !state.Finished {
 		return // it is about to run
 	}
-	state.Generation = t.order.Generation
+	state.Generation, state.Quiesced = t.order.Generation, t.intake.quiesced()
 	if t.life.failed() {
 		if t.outputOf != state.Attempt {
 			t.output, t.outputOf = lastLines(a.layout.Logs, t.id, state.Attempt, t.order.secrets), state.Attempt

@@ -46,6 +46,9 @@ func Attach(ctx context.Context, dataDir string, tethered bool) (*Client, *Welco
 // Send queues a request. If the keeper is gone, Receive says so.
 func (c *Client) Send(request Request) { c.wire.send(request) }
 
+// Flush waits until the requests so far would reach the keeper even if this process died. It is false if they may not.
+func (c *Client) Flush() bool { return c.wire.drain() }
+
 // Receive waits for a process to start or end.
 func (c *Client) Receive() (Record, error) {
 	var record Record

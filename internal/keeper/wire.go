@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -20,9 +21,15 @@ type wire struct {
 	mu      sync.Mutex
 	backlog bytes.Buffer
 	writing bool
+	closed  atomic.Bool
+	written sync.Cond // signalled when writing ends
 }
 
-func newWire(conn net.Conn) *wire { return &wire{conn: conn, decoder: msgpack.NewDecoder(conn)} }
+func newWire(conn net.Conn) *wire {
+	w := &wire{conn: conn, decoder: msgpack.NewDecoder(conn)}
+	w.written.L = &w.mu
+	return w
+}
 
 func (w *wire) send[Message hello | Welcome | Request | Record](message Message) {
 	w.mu.Lock()
@@ -44,6 +51,7 @@ func (w *wire) flush() {
 		w.backlog, w.writing = bytes.Buffer{}, len(data) > 0
 		w.mu.Unlock()
 		if len(data) == 0 {
+			w.written.Broadcast()
 			return
 		}
 		if _, err := w.conn.Write(data); err != nil {
@@ -52,4 +60,17 @@ func (w *wire) flush() {
 	}
 }
 
-func (w *wire) close() { _ = w.conn.Close() }
+// drain waits until the kernel has all that was sent, and reports whether the connection lasted.
+func (w *wire) drain() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.writing {
+		w.written.Wait()
+	}
+	return !w.closed.Load()
+}
+
+func (w *wire) close() {
+	w.closed.Store(true)
+	_ = w.conn.Close()
+}
