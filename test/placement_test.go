@@ -72,6 +72,7 @@ func TestPlacementOnOneNode(t *testing.T) {
 	c.Subtest(t, "why and simulate agree with the cluster", whyAndSimulateAgree)
 	c.Subtest(t, "priority orders waiting work", priorityOrdersWaitingWork)
 	c.Subtest(t, "a fixed port passes on once its process is gone", fixedPortPassesOn)
+	c.Subtest(t, "a port that is held outside berth is not picked again", heldPortIsNotPickedAgain)
 }
 
 func devicesFollowTheInventory(t *testing.T, c *harness.Cluster) {
@@ -154,6 +155,57 @@ func fixedPortPassesOn(t *testing.T, c *harness.Cluster) {
 		}
 	}
 	remove(c, "web", "dns")
+}
+
+func heldPortIsNotPickedAgain(t *testing.T, c *harness.Cluster) {
+	var outsiders []net.Listener
+	for port := 20000; port < 20020; port++ {
+		outsider, err := net.Listen("tcp", fmt.Sprint(hostOf(c.Agents[0]), ":", port))
+		harness.Must(t, err)
+		defer outsider.Close()
+		outsiders = append(outsiders, outsider)
+	}
+	c.Commit(readExample(t, "hello.yaml"))
+	addresses := strings.Fields(c.Run("endpoints", "hello"))
+	requireEqual(t, "endpoints", len(addresses), 3)
+	for _, address := range addresses {
+		_, err := fetch(address)
+		harness.Must(t, err)
+	}
+
+	for _, outsider := range outsiders[1:] {
+		outsider.Close()
+	}
+	c.Agents[0].Signal(syscall.SIGHUP)
+	awaitSaying(t, c, "describe node n1", `Reserved ports:\s+20000/tcp\n`)
+}
+
+func TestMeasuredPerformance(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t, 1)
+	claimed := c.WriteFile("inventory.yaml", "capabilities: [{name: perf.fps, value: 999, provenance: measured}]")
+	c.NewAgent("--inventory", claimed)
+	measured := c.NewAgent("--measure", "perf.fps=echo warming up; cat "+c.WriteFile("fps", "150.5\n"))
+	c.StartAll()
+	c.Apply(harness.Sleeper("encoder", 2, "placement: {performance: {capability: perf.fps, min: 120}}"))
+	encoders := c.AwaitProcesses("encoder", 2, "n1")
+
+	c.WriteFile("fps", "90\n")
+	measured.Restart()
+	c.Apply(harness.Sleeper("later", 1, "placement: {performance: {capability: perf.fps, min: 150}}"))
+	c.AwaitProcesses("later", 1)
+	c.WriteFile("fps", "NaN\n")
+	measured.Signal(syscall.SIGHUP)
+	measured.AwaitOutput("cannot measure.*NaN")
+	requireUndisturbed(t, c, "encoder", encoders)
+
+	c.WriteFile("fps", "90\n")
+	measured.Signal(syscall.SIGHUP)
+	awaitSaying(t, c, "why encoder", `performance\s+2 of 2`)
+	requireUndisturbed(t, c, "encoder", encoders)
+	c.AddAgent("--measure", "perf.fps=echo 120")
+	c.AwaitProcesses("encoder", 2, "n1", "n2")
+	exitsWith(t, c.Spawn("", "agent", "--join", measured.Address, "--data-dir", c.Dir+"/unused", "--measure", "fps=true"), 2, "perf.NAME=COMMAND")
 }
 
 func TestPlacementRulesSpanNodes(t *testing.T) {

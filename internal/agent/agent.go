@@ -33,6 +33,8 @@ type Config struct {
 	Labels  map[string]string
 	// InventoryFile, if set, replaces parts of what was probed.
 	InventoryFile string
+	// Measures has the shell command that prints each perf.* figure.
+	Measures map[string]string
 	// AllowedUsers are the Unix users that workloads may ask for.
 	AllowedUsers []string
 	// Reload makes the agent read InventoryFile and probe the machine again.
@@ -103,7 +105,7 @@ func Run(ctx context.Context, config Config, link Link) (err error) {
 		leases: map[uint64]uptime.Instant{},
 	}
 	a.sockets = a.socketServer()
-	if a.machine, err = inventory.New(config.InventoryFile, config.Labels, a.log); err != nil {
+	if a.machine, err = inventory.New(inventory.Config{File: config.InventoryFile, Labels: config.Labels, Measures: config.Measures}, a.log); err != nil {
 		return err
 	}
 	if a.artifacts, err = artifact.Open(ctx, filepath.Join(lock.Name(), "artifacts"), artifact.DefaultLimits); err != nil {

@@ -4,18 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"berth.dev/berth/api"
 	"berth.dev/berth/internal/agent/artifact"
+	"berth.dev/berth/internal/agent/inventory"
 	"berth.dev/berth/internal/keeper"
 )
 
@@ -45,7 +42,7 @@ func (p *preparation) run(ctx context.Context) (*keeper.Command, error) {
 	if err := p.admit(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(p.checkSecrets(), p.checkPorts(nil)); err != nil {
+	if err := errors.Join(p.checkSecrets(), p.checkPorts(nil, false)); err != nil {
 		return nil, err
 	}
 	if _, err := os.Lstat(homeDir(p.layout, p.ID)); err != nil || !p.furnished {
@@ -118,35 +115,38 @@ func (p *preparation) checkSecrets() error {
 }
 
 // checkPorts looks for outside use of all but the ports in own. The leader keeps berth's own tasks apart.
-func (p *preparation) checkPorts(own map[hostPort]bool) error {
+// A rehearsal passes a picked port that is taken, since the task can be given another.
+func (p *preparation) checkPorts(own map[hostPort]bool, rehearsal bool) error {
 	host := "" // every address, unless this node is one of several on loopback
 	if address, err := netip.ParseAddr(p.link.Address()); err == nil && address.IsLoopback() {
 		host = address.String()
 	}
-	for _, port := range p.spec.Resources.Ports {
-		number := p.binding().Ports[port.Name]
-		if !own[hostPort{port.Transport(), number}] && portTaken(port.Transport(), net.JoinHostPort(host, strconv.Itoa(int(number)))) {
-			return refuse("PortInUse", "port %d/%s is in use by something outside berth", number, port.Transport())
+	for _, wanted := range p.spec.Resources.Ports {
+		port := inventory.Port{Host: host, Protocol: wanted.Transport(), Number: p.binding().Ports[wanted.Name]}
+		if own[hostPort{port.Protocol, port.Number}] || !port.Taken() {
+			continue
+		}
+		if wanted.Port == 0 {
+			p.reserveFrom(port)
+		}
+		if wanted.Port != 0 || !rehearsal {
+			return refuse("PortInUse", "port %d/%s is in use by something outside berth", port.Number, port.Protocol)
 		}
 	}
 	return nil
 }
 
-func portTaken(protocol api.Protocol, address string) bool {
-	// A child forked now would hold the port until it execs.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	var err error
-	if protocol == api.UDP {
-		var conn net.PacketConn
-		if conn, err = net.ListenPacket("udp", address); err == nil {
-			conn.Close()
+// reserveFrom keeps the leader from picking a taken port again. It would try the next ones, so those up to a free one go too.
+func (a *agent) reserveFrom(port inventory.Port) {
+	_, own := a.holdings()
+	taken := []inventory.Port{port}
+	for port.Number++; port.Number <= math.MaxUint16; port.Number++ {
+		if own[hostPort{port.Protocol, port.Number}] {
+			continue
+		} else if !port.Taken() {
+			break
 		}
-	} else {
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", address); err == nil {
-			listener.Close()
-		}
+		taken = append(taken, port)
 	}
-	return errors.Is(err, unix.EADDRINUSE)
+	a.machine.Reserve(taken)
 }

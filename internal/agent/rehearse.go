@@ -84,7 +84,7 @@ func (p *preparation) rehearse(ctx context.Context, checks []transport.Check, ow
 	}
 	for _, check := range checks {
 		p.Index, p.Binding = check.Index, check.Binding
-		if err := errors.Join(p.checkPorts(own), p.checkProgram()); err != nil {
+		if err := errors.Join(p.checkPorts(own, true), p.checkProgram()); err != nil {
 			return err
 		}
 	}

@@ -93,5 +93,7 @@ func TestPrepareAcceptsAPortOnlyIfItIsFreeOrOurs(t *testing.T) {
 	defer outsider.Close()
 	port = int32(outsider.Addr().(*net.TCPAddr).Port)
 	server.Binding = &api.Binding{Ports: map[string]int32{"http": port}}
+	expect(t, "the refusal of a port that can be picked again", n.refusalOf(server), "")
+	server.spec = fmt.Sprintf("command: [berth]\nresources: {ports: [{name: http, port: %d}]}", port)
 	expect(t, "the refusal", n.refusalOf(server), fmt.Sprintf("work: port %d/tcp is in use by something outside berth", port))
 }

@@ -12,6 +12,7 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/internal/agent"
 	"berth.dev/berth/internal/manifest"
 	"berth.dev/berth/internal/uplink"
@@ -23,13 +24,14 @@ const endTasksFlag = "end-tasks-on-exit"
 
 // nodeFlags are those of an agent, and of a server that runs tasks.
 type nodeFlags struct {
-	labels, allowedUsers []string
-	inventory            string
+	labels, allowedUsers, measures []string
+	inventory                      string
 }
 
 func (f *nodeFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.labels, "label", nil, "a label of the node, as KEY=VALUE; give it once for each")
 	flags.StringVar(&f.inventory, "inventory", "", "a YAML or JSON file that replaces parts of what is probed; read again on SIGHUP")
+	flags.StringArrayVar(&f.measures, "measure", nil, "perf.NAME=COMMAND: a shell command that prints a performance figure; run once for each boot, and on SIGHUP")
 	flags.StringSliceVar(&f.allowedUsers, "allow-user", nil, "a Unix user that workloads may ask for; give it once for each")
 }
 
@@ -40,6 +42,8 @@ func (f *nodeFlags) given() string {
 		return "--label"
 	case f.inventory != "":
 		return "--inventory"
+	case len(f.measures) > 0:
+		return "--measure"
 	case len(f.allowedUsers) > 0:
 		return "--allow-user"
 	}
@@ -67,7 +71,29 @@ func (f *nodeFlags) agentConfig(reload <-chan os.Signal) (*agent.Config, error) 
 			return nil, err
 		}
 	}
-	return &agent.Config{Labels: labels, InventoryFile: f.inventory, AllowedUsers: f.allowedUsers, Reload: reload}, nil
+	measures, err := parseMeasures(f.measures)
+	if err != nil {
+		return nil, err
+	}
+	return &agent.Config{Labels: labels, InventoryFile: f.inventory, Measures: measures, AllowedUsers: f.allowedUsers, Reload: reload}, nil
+}
+
+func parseMeasures(flags []string) (map[string]string, error) {
+	measures := map[string]string{}
+	for _, flag := range flags {
+		name, command, _ := strings.Cut(flag, "=")
+		if name = strings.TrimSpace(name); !strings.HasPrefix(name, "perf.") || strings.TrimSpace(command) == "" {
+			return nil, usagef("--measure: %q is not of the form perf.NAME=COMMAND", flag)
+		}
+		if errs := api.ValidateInventory(&api.Inventory{Capabilities: []api.Capability{{Name: name}}}, field.NewPath("--measure")); len(errs) > 0 {
+			return nil, usagef("--measure: the name %q: %s", name, errs[0].Detail)
+		}
+		if measures[name] != "" {
+			return nil, usagef("--measure: %s is given twice", name)
+		}
+		measures[name] = command
+	}
+	return measures, nil
 }
 
 // hangUps catches SIGHUP, which would otherwise end the process.

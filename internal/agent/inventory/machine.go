@@ -25,23 +25,39 @@ const (
 	firstProbeWait = 3 * time.Second
 )
 
-// Machine is the source of a node's facts.
-type Machine struct {
-	path   string
-	labels map[string]string
-	log    hclog.Logger
-	prober gpuProber
-
-	mu     sync.Mutex
-	file   *manifest.InventoryFile
-	memory int64
-	gpus   []device
-	last   api.Facts
+// Config is what the operator says of a machine.
+type Config struct {
+	// File, if set, replaces parts of what was probed.
+	File   string
+	Labels map[string]string
+	// Measures has the shell command that prints each perf.* figure.
+	Measures map[string]string
 }
 
-// New reads the inventory file, if path names one.
-func New(path string, labels map[string]string, log hclog.Logger) (*Machine, error) {
-	m := &Machine{path: path, labels: labels, log: log, file: &manifest.InventoryFile{}}
+// Machine is the source of a node's facts.
+type Machine struct {
+	config      Config
+	log         hclog.Logger
+	prober      gpuProber
+	figuresPath string
+	// stale says that the facts have changed since the last probe.
+	stale chan struct{}
+
+	mu      sync.Mutex
+	file    *manifest.InventoryFile
+	memory  int64
+	gpus    []device
+	outside map[Port]bool
+	figures map[string]float64
+	last    api.Facts
+}
+
+// New reads the inventory file, if there is one.
+func New(config Config, log hclog.Logger) (*Machine, error) {
+	m := &Machine{
+		config: config, log: log, stale: make(chan struct{}, 1),
+		file: &manifest.InventoryFile{}, outside: map[Port]bool{}, figures: map[string]float64{},
+	}
 	memory, err := mem.VirtualMemory()
 	if err != nil {
 		return nil, fmt.Errorf("probe memory: %w", err)
@@ -51,10 +67,10 @@ func New(path string, labels map[string]string, log hclog.Logger) (*Machine, err
 }
 
 func (m *Machine) readFile() error {
-	if m.path == "" {
+	if m.config.File == "" {
 		return nil
 	}
-	file, err := manifest.ReadInventory(m.path)
+	file, err := manifest.ReadInventory(m.config.File)
 	if err != nil {
 		return err
 	}
@@ -64,9 +80,12 @@ func (m *Machine) readFile() error {
 	return nil
 }
 
-// Start gives the first facts. runDir lasts until a reboot, and so do the indexes of GPUs.
+// Start gives the first facts. runDir lasts until a reboot, and so do the indexes of GPUs and measured figures.
 func (m *Machine) Start(ctx context.Context, runDir string) (facts api.Facts, err error) {
 	if m.prober, err = openGPUProber(filepath.Join(runDir, "gpus.json"), m.log); err != nil {
+		return facts, err
+	}
+	if err := m.readFigures(filepath.Join(runDir, "figures.json")); err != nil {
 		return facts, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstProbeWait)
@@ -77,13 +96,19 @@ func (m *Machine) Start(ctx context.Context, runDir string) (facts api.Facts, er
 
 // Watch publishes the facts whenever they change, until ctx ends.
 func (m *Machine) Watch(ctx context.Context, reload <-chan os.Signal, publish func(api.Facts) error) {
+	var measuring sync.WaitGroup
+	defer measuring.Wait()
+	measureAgain := make(chan struct{}, 1)
+	measuring.Go(func() { m.keepMeasuring(ctx, measureAgain) })
 	tick := time.Tick(probeEvery)
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
+		case <-m.stale:
 		case <-reload:
+			nudge(measureAgain)
 			if err := m.readFile(); err != nil {
 				m.log.Error("kept the inventory as it was", "error", err)
 			}
@@ -96,7 +121,15 @@ func (m *Machine) Watch(ctx context.Context, reload <-chan os.Signal, publish fu
 	}
 }
 
+func nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
 func (m *Machine) probe(ctx context.Context) (facts api.Facts, changed bool) {
+	m.forgetFreedPorts()
 	var gpus []device
 	if !m.file.Named["gpus"] { // only this goroutine writes it
 		gpus = m.prober.probe(ctx)
@@ -110,7 +143,10 @@ func (m *Machine) probe(ctx context.Context) (facts api.Facts, changed bool) {
 			probed.GPUs = append(probed.GPUs, gpu.GPU)
 		}
 	}
-	facts = api.Facts{Labels: m.labels, Inventory: overlay(probed, m.file)}
+	inventory := overlay(probed, m.file)
+	inventory.Capabilities = append(inventory.Capabilities, measuredCapabilities(m.figures)...)
+	inventory.Reserved.Ports = withOutsidePorts(inventory.Reserved.Ports, m.outside)
+	facts = api.Facts{Labels: m.config.Labels, Inventory: inventory}
 	changed, m.last = !reflect.DeepEqual(facts, m.last), facts
 	return facts, changed
 }

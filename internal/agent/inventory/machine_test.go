@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 }
 
 func start(t *testing.T, file, runDir string) (*Machine, api.Facts) {
-	m, err := New(file, map[string]string{"zone": "a"}, hclog.NewNullLogger())
+	m, err := New(Config{File: file, Labels: map[string]string{"zone": "a"}}, hclog.NewNullLogger())
 	must(t, err)
 	facts, err := m.Start(t.Context(), runDir)
 	must(t, err)
@@ -122,7 +122,7 @@ func TestInventoryFile(t *testing.T) {
 	}
 
 	write("cpu: many")
-	if _, err := New(path, nil, nil); err == nil || m.readFile() == nil {
+	if _, err := New(Config{File: path}, nil); err == nil || m.readFile() == nil {
 		t.Error("a bad file was accepted")
 	}
 	if facts, changed := m.probe(t.Context()); changed {
