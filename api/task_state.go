@@ -21,6 +21,8 @@ type TaskState struct {
 	PID        int32  `msgpack:"i"`
 	Ready      bool   `msgpack:"r"` // implies running
 	Available  bool   `msgpack:"v"` // implies Ready
+	// Unready says why a running task has been failing its probe for a while.
+	Unready string `msgpack:"u,omitempty"`
 	// Quiesced answers IntakeQuiesce: no process takes in work, and Raft has the last checkpoint that any will put.
 	Quiesced bool `msgpack:"q"`
 	// Finished means that every process is gone and no attempt will follow.
@@ -66,6 +68,8 @@ func (s *TaskState) Validate() error {
 		return errors.New("a report must name the generation that it answers")
 	case s.Ready && s.Phase != PhaseRunning, s.Available && !s.Ready:
 		return errors.New("only a running task can be ready, and only a ready one available")
+	case s.Unready != "" && (s.Ready || s.Phase != PhaseRunning || len(s.Unready) > MaxOutcomeText):
+		return errors.New("only a running task that is not ready can say why, and briefly")
 	case s.Finished && (s.Phase == PhaseRunning || s.Phase == PhasePending && !s.Refused()):
 		return errors.New("a finished task must have ended or been refused")
 	case !s.Finished && (s.Phase == PhaseCanceled || s.Phase == PhaseExhausted):
@@ -100,7 +104,9 @@ func (s *TaskState) Status(generation uint32, created, changed time.Time) TaskSt
 		}
 		return Condition(kind, false, "Not"+kind, "", changed)
 	}
-	status.Conditions = []metav1.Condition{reconciled, flag(ConditionReady, s.Ready), flag(ConditionAvailable, s.Available)}
+	ready := flag(ConditionReady, s.Ready)
+	ready.Message = s.Unready
+	status.Conditions = []metav1.Condition{reconciled, ready, flag(ConditionAvailable, s.Available)}
 	for i := range status.Conditions {
 		status.Conditions[i].ObservedGeneration = observed
 	}

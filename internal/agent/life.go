@@ -16,6 +16,9 @@ import (
 // steadyAfter is how long an attempt must run for the next backoff to start from the beginning.
 const steadyAfter = time.Minute
 
+// Why a task is unready is reported after explainAfter. Each change costs a Raft write, and so waits for explainEvery.
+const explainAfter, explainEvery = 3 * time.Second, 30 * time.Second
+
 // rules is what a spec says about a task's life.
 type rules struct {
 	Policy       api.RestartPolicy `msgpack:"policy"`
@@ -72,7 +75,8 @@ type life struct {
 	SignalAt  uptime.Instant `msgpack:"signalAt"`
 	StopGrace time.Duration  `msgpack:"stopGrace"`
 
-	probeError string
+	probeError  string
+	explainedAt uptime.Instant
 	// graceSent is that of the last stop that the keeper was sent.
 	graceSent *time.Duration
 }
@@ -122,6 +126,7 @@ func (l *life) supervise(s *step, now uptime.Instant, probing bool) {
 	}
 	l.State.Ready = (l.Passing || !r.Probed) && l.Verdict == "" && l.Stop == ""
 	l.State.Available = l.State.Ready && (l.State.Available || s.due(l.PassingAt.Add(r.MinReady), now))
+	l.explain(s, now, probing)
 
 	grace, signal := r.Grace, l.Verdict != ""
 	if l.Stop != "" && s.due(l.SignalAt, now) {
@@ -130,6 +135,27 @@ func (l *life) supervise(s *step, now uptime.Instant, probing bool) {
 	if signal && (l.graceSent == nil || grace < *l.graceSent) {
 		l.graceSent, s.stop = &grace, &grace
 	}
+}
+
+// explain keeps State.Unready up to date.
+func (l *life) explain(s *step, now uptime.Instant, probing bool) {
+	at := l.PassingAt.Add(explainAfter)
+	if l.State.Unready != "" {
+		at = l.explainedAt.Add(explainEvery)
+	}
+	switch cause := clip(l.unreadyCause()); {
+	case l.Passing || !l.Rules.Probed:
+		l.State.Unready = ""
+	case probing && l.Stop == "" && cause != l.State.Unready && s.due(at, now):
+		l.State.Unready, l.explainedAt = cause, now
+	}
+}
+
+func (l *life) unreadyCause() string {
+	if l.Rules.SocketProbe {
+		return cmp.Or(l.probeError, "it never said that it was")
+	}
+	return cmp.Or(l.probeError, "its probe has not answered")
 }
 
 // countFrom takes in what the leader knows: the attempts of earlier tasks, and the latest of this one.
@@ -239,7 +265,7 @@ func (l *life) judge(exit *keeper.Exit) (api.Phase, *api.Outcome) {
 	case exit.Stopped && l.Verdict == api.PhaseTimeout:
 		phase, outcome.Error = api.PhaseTimeout, fmt.Sprint("timeout: still running after ", l.Rules.Timeout)
 	case exit.Stopped && l.Verdict == api.PhaseFailed:
-		outcome.Error = clip(fmt.Sprintf("not ready for %v: %s", l.Rules.RestartAfter, cmp.Or(l.probeError, "it never said that it was")))
+		outcome.Error = clip(fmt.Sprintf("not ready for %v: %s", l.Rules.RestartAfter, l.unreadyCause()))
 	case exit.OutOfMemory:
 		outcome.Error = "out of memory: killed by the kernel (OOM)"
 	case exit.Signal != 0:

@@ -179,3 +179,26 @@ func TestNoteFromANewerBerthIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnUnreadyTaskSaysWhyButNotOften(t *testing.T) {
+	l := newLife()
+	l.Rules.Probed = true
+	l.launch()
+	l.observe(&keeper.Record{Attempt: 1, StartedAt: 1}, 1)
+	for _, step := range []struct {
+		after   time.Duration
+		verdict error
+		want    string
+	}{
+		{time.Second, errors.New("refused"), ""},
+		{4 * time.Second, errors.New("refused"), "refused"},
+		{5 * time.Second, errors.New("answered 500"), "refused"},
+		{time.Minute, errors.New("answered 500"), "answered 500"},
+		{time.Minute + time.Second, nil, ""},
+	} {
+		now := uptime.Instant(step.after)
+		l.probed(step.verdict, now)
+		l.advance(now, true)
+		expect(t, "the cause after "+step.after.String(), l.State.Unready, step.want)
+	}
+}
