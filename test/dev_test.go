@@ -55,7 +55,6 @@ func interruptDev(t *testing.T, dev *harness.Process, dir string) {
 	}
 }
 
-// The runs share 127.0.0.1, as two on one machine do.
 func TestDev(t *testing.T) {
 	t.Parallel()
 	t.Run("runs again in its directory", func(t *testing.T) {
@@ -74,14 +73,19 @@ func TestDev(t *testing.T) {
 		harness.AwaitNoProcessesIn(t, dir)
 	})
 
-	t.Run("needs neither root nor a directory", func(t *testing.T) {
+	t.Run("runs twice at once, with neither root nor a directory", func(t *testing.T) {
 		t.Parallel()
-		temp := harness.TempDir(t)
-		cmd := unprivileged(harness.Command("dev", "--servers", "1"))
-		cmd.Env = append(cmd.Env, "TMPDIR="+temp)
-		interruptDev(t, startDev(t, cmd), temp)
-		if left, _ := os.ReadDir(temp); len(left) > 0 {
-			t.Errorf("it left %v", left)
+		start := func(temp string) *harness.Process {
+			cmd := unprivileged(harness.Command("dev", "--servers", "1"))
+			cmd.Env = append(cmd.Env, "TMPDIR="+temp)
+			return startDev(t, cmd)
+		}
+		first, second := harness.TempDir(t), harness.TempDir(t)
+		for temp, dev := range map[string]*harness.Process{first: start(first), second: start(second)} {
+			interruptDev(t, dev, temp)
+			if left, _ := os.ReadDir(temp); len(left) > 0 {
+				t.Errorf("it left %v", left)
+			}
 		}
 	})
 

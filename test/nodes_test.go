@@ -45,7 +45,8 @@ func TestAnAgentRestartsUnderItsTasksAndRereadsItsInventory(t *testing.T) {
 	c.Commit(harness.Sleeper("first", 1, "resources: {capacity: 1}"))
 	before := c.Processes("first")
 	agent.Restart()
-	c.Commit(harness.Sleeper("free", 1))
+	c.Apply(harness.Sleeper("free", 1))
+	c.AwaitProcesses("free", 1)
 
 	c.Apply(harness.Sleeper("second", 1, "resources: {capacity: 1}"))
 	c.WriteFile("inventory.yaml", "capacity: 2")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,6 +40,7 @@ type devCluster struct {
 	dir       string
 	temporary bool
 	lock      *os.File
+	hostClaim net.Listener
 
 	servers, nodes []*devMember
 	// exits receives each member that has exited.
@@ -80,7 +82,11 @@ func openDevCluster(dir string, servers, nodes int) (_ *devCluster, err error) {
 		return nil, fmt.Errorf("the cluster in %s has more than %d servers; raise --servers, or choose another --dir", c.dir, servers)
 	}
 
-	addresses, err := freeLoopbackAddresses(servers + nodes)
+	host, err := c.claimHost()
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := freeAddresses(host, servers+nodes)
 	if err != nil {
 		return nil, err
 	}
@@ -98,10 +104,22 @@ func (c *devCluster) newMembers(prefix string, addresses []string) (members []*d
 	return members
 }
 
-func freeLoopbackAddresses(count int) (addresses []string, err error) {
+// claimHost gives the first cluster on a machine 127.0.0.1, the next 127.0.0.2 and so on, since each
+// hands out ports as if it were alone. The claim is an abstract socket, which ends with this process.
+func (c *devCluster) claimHost() (host string, err error) {
+	for last := 1; last < 255; last++ {
+		host = fmt.Sprint("127.0.0.", last)
+		if c.hostClaim, err = net.Listen("unix", "@berth-dev/"+host); err == nil {
+			return host, nil
+		}
+	}
+	return "", fmt.Errorf("claim a loopback address: %w", err)
+}
+
+func freeAddresses(host string, count int) (addresses []string, err error) {
 	for _, offset := range rand.Perm(devPortCount) {
 		var port *transport.Port
-		if port, err = transport.Listen(transport.PortConfig{Bind: fmt.Sprint("127.0.0.1:", firstDevPort+offset)}); err != nil {
+		if port, err = transport.Listen(transport.PortConfig{Bind: fmt.Sprint(host, ":", firstDevPort+offset)}); err != nil {
 			continue
 		}
 		port.Close()
@@ -248,6 +266,9 @@ func (c *devCluster) close() {
 	}
 	if c.temporary {
 		os.RemoveAll(c.dir)
+	}
+	if c.hostClaim != nil {
+		c.hostClaim.Close()
 	}
 	c.lock.Close()
 }
