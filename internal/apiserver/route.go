@@ -33,7 +33,7 @@ var (
 	tokensResource  = api.Resource{Group: api.Group, Plural: "tokens"}
 	historyResource = api.Resource{Group: api.Group, Plural: "history", Namespaced: true}
 
-	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, historyResource)
+	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, historyResource, usageResource)
 )
 
 // target is what a request asks to do, and to what.
@@ -177,6 +177,7 @@ func routes() map[string]verbs {
 		"events":             all(),
 		"status":             {verbList: (*call).status},
 		"tokens":             {verbCreate: (*call).createToken},
+		"usage":              {verbList: (*call).usage},
 		"history":            {verbList: (*call).history},
 	}
 }
