@@ -15,11 +15,13 @@ import (
 
 func TestPlan(t *testing.T) {
 	for _, row := range []struct{ scenario, peer, installed, want string }{
-		{"", "", "nomad etcd", "bulk[nomad] many[nomad] latency[nomad] failover[nomad etcd] drain[nomad] nodeloss[nomad] skipping kubernetes: PATH lacks kube-apiserver, kube-scheduler"},
+		{"", "", "nomad etcd", "bulk[nomad] many[nomad] latency[nomad] failover[nomad etcd] drain[nomad] nodeloss[nomad] create[] apply[] get[] list[] watch[] skipping kubernetes: PATH lacks kube-apiserver, kube-scheduler"},
 		{"drain", "", "", "drain[] skipping nomad"},
 		{"bulk", "none", "nomad", "bulk[]"},
 		{"", "etcd", "nomad etcd", "failover[etcd]"},
 		{"failover", "kubernetes", "etcd", "failover[etcd]"},
+		{"", "kube-apiserver", "etcd kube-apiserver", "create[kube-apiserver] apply[kube-apiserver] get[kube-apiserver] list[kube-apiserver] watch[kube-apiserver]"},
+		{"list", "kubernetes", "etcd kube-apiserver", "list[kube-apiserver]"},
 		{"bulk", "nomad", "", "nomad: PATH lacks nomad; run `micromamba create -p DIR -c conda-forge nomad`"},
 		{"drain", "etcd", "etcd", "etcd cannot run the scenario drain"},
 		{"big", "", "", `unknown scenario "big"`},
@@ -76,14 +78,14 @@ func TestBerthRunsSmallScenarios(t *testing.T) {
 	if output, err := exec.Command("go", "build", "-C", "..", "-o", binary, "./cmd/berth").CombinedOutput(); err != nil {
 		t.Fatalf("build: %v\n%s", err, output)
 	}
-	for _, name := range []string{"bulk", "failover", "drain"} {
+	for _, name := range []string{"bulk", "failover", "drain", "apply", "watch"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			plan, _, err := makePlan(name, noPeer, onPath)
 			if err != nil {
 				t.Fatal(err)
 			}
-			got, err := plan[0].compare(t.Context(), options{berth: binary, nodes: 3, workloads: 1, replicas: 5, clients: 2, runs: 1, timeout: 2 * time.Minute})
+			got, err := plan[0].compare(t.Context(), options{berth: binary, nodes: 3, workloads: 1, replicas: 5, clients: 2, watchers: 3, runs: 1, timeout: 2 * time.Minute})
 			if err != nil || got[0].Berth.Median[got[0].Figure] <= 0 {
 				t.Errorf("got %+v, %v", got[0].Berth, err)
 			}

@@ -155,8 +155,13 @@ func (c *berth) spawnNode(name string) error {
 	return c.nodeProcs.spawnReading(name, c.received, self, gossipNodeCommand, name, "node.token", c.addresses[0])
 }
 
+// API implements apiServer.
+func (c *berth) API() (*httpAPI, string) {
+	return c.api, "https://" + c.addresses[c.leader] + workloadsPath
+}
+
 func (c *berth) Submit(ctx context.Context, w Workload) error {
-	return c.api.do(ctx, "POST", "https://"+c.addresses[c.leader]+"/apis/berth.dev/v1/namespaces/default/workloads", object{
+	return c.api.do(ctx, "POST", "https://"+c.addresses[c.leader]+workloadsPath, object{
 		"apiVersion": "berth.dev/v1", "kind": "Workload", "metadata": object{"name": w.Name},
 		"spec": object{
 			"replicas": w.Replicas, "command": []string{"/bin/true"}, "update": object{"minReady": "0s"},

@@ -13,7 +13,7 @@ import (
 // no kubelets, pods are created directly and count as received once bound.
 type kube struct {
 	etcd
-	storeOnly bool // run etcd alone
+	parts     kubeParts
 	apiserver *httpAPI
 	url       string
 	nodes     int
@@ -22,25 +22,38 @@ type kube struct {
 	received  func(string)
 }
 
+// kubeParts says how much of Kubernetes runs.
+type kubeParts int
+
+const (
+	storeOnly     kubeParts = iota
+	withAPIServer           // which serves Workloads as custom resources
+	withScheduler
+)
+
 const kubePods = "/api/v1/namespaces/default/pods"
 
-func newKube(dir string, storeOnly bool) *kube {
-	return &kube{procs: newProcesses(dir), api: newHTTPAPI(nil), storeOnly: storeOnly}
+func newKube(dir string, parts kubeParts) *kube {
+	return &kube{procs: newProcesses(dir), api: newHTTPAPI(nil), parts: parts}
 }
 
 func (c *kube) Start(ctx context.Context) error {
-	if err := c.startStore(ctx); err != nil || c.storeOnly {
+	if err := c.startStore(ctx); err != nil || c.parts == storeOnly {
 		return err
 	}
-	if err := c.startControlPlane(ctx); err != nil {
+	if err := c.startAPIServer(ctx); err != nil {
 		return err
+	}
+	if c.parts == withAPIServer {
+		return c.defineWorkloads(ctx)
 	}
 	go c.watchBound(ctx)
-	return nil
+	return c.procs.spawn("kube-scheduler", "kube-scheduler",
+		"--config=scheduler.yaml", "--kubeconfig=kubeconfig", "--bind-address=127.0.0.1", "--secure-port=0")
 }
 
 func (c *kube) AddNodes(ctx context.Context, n int) error {
-	if c.storeOnly {
+	if c.parts != withScheduler {
 		return errors.ErrUnsupported
 	}
 	first := c.nodes

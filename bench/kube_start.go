@@ -15,8 +15,8 @@ import (
 	"strings"
 )
 
-// startControlPlane starts the API server, and the scheduler once it is ready.
-func (c *kube) startControlPlane(ctx context.Context) error {
+// startAPIServer returns once the API server is ready.
+func (c *kube) startAPIServer(ctx context.Context) error {
 	ports, err := freePorts(1)
 	if err != nil {
 		return err
@@ -47,11 +47,7 @@ func (c *kube) startControlPlane(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := retry(ctx, func(ctx context.Context) error { return c.connect(ctx, token) }); err != nil {
-		return err
-	}
-	return c.procs.spawn("kube-scheduler", "kube-scheduler",
-		"--config=scheduler.yaml", "--kubeconfig=kubeconfig", "--bind-address=127.0.0.1", "--secure-port=0")
+	return retry(ctx, func(ctx context.Context) error { return c.connect(ctx, token) })
 }
 
 // connect trusts the API server's self-signed certificate and checks that it

@@ -17,10 +17,10 @@ import (
 )
 
 type options struct {
-	peer, scenario, berth, nomadConfig        string
-	nodes, workloads, replicas, clients, runs int
-	timeout                                   time.Duration
-	json, keep                                bool
+	peer, scenario, berth, nomadConfig                  string
+	nodes, workloads, replicas, clients, watchers, runs int
+	timeout                                             time.Duration
+	json, keep                                          bool
 }
 
 func main() {
@@ -30,8 +30,8 @@ func main() {
 		log.Fatal(runGossipNode(os.Args[2], os.Args[3], os.Args[4]))
 	}
 	var o options
-	flag.StringVar(&o.peer, "peer", "", "nomad, kubernetes, etcd, or none for berth alone (default: all that are installed)")
-	flag.StringVar(&o.scenario, "scenario", "", "bulk, many, latency, failover, drain or nodeloss (default: all)")
+	flag.StringVar(&o.peer, "peer", "", "nomad, kubernetes, kube-apiserver, etcd, or none for berth alone (default: all that are installed)")
+	flag.StringVar(&o.scenario, "scenario", "", "one of "+scenarioNames()+" (default: all)")
 	flag.BoolVar(&o.json, "json", false, "print one JSON object for each comparison")
 	flag.IntVar(&o.runs, "runs", 3, "runs of each side, each on a fresh cluster")
 	flag.StringVar(&o.berth, "berth", "berth", "the berth `binary`")
@@ -40,10 +40,11 @@ func main() {
 	flag.IntVar(&o.workloads, "workloads", 0, "workloads (default: the scenario's)")
 	flag.IntVar(&o.replicas, "replicas", 0, "replicas of each workload (default: the scenario's)")
 	flag.IntVar(&o.clients, "clients", 32, "concurrent submitters")
+	flag.IntVar(&o.watchers, "watchers", 1000, "open watches in the scenario watch")
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "limit for one run")
 	flag.BoolVar(&o.keep, "keep", false, "keep the servers' data and logs")
 	flag.Parse()
-	if flag.NArg() > 0 || min(o.nodes, o.workloads, o.replicas) < 0 || min(o.clients, o.runs) < 1 {
+	if flag.NArg() > 0 || min(o.nodes, o.workloads, o.replicas) < 0 || min(o.clients, o.watchers, o.runs) < 1 {
 		log.Print("counts must be positive, and there are no arguments but flags; see --help")
 		os.Exit(2)
 	}

@@ -28,6 +28,11 @@ var scenarios = []scenario{
 	{"failover", failover, 0, 0, 0, []string{"gap_ms"}, []string{"nomad", "etcd"}},
 	{"drain", drain, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
 	{"nodeloss", nodeLoss, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
+	{"create", createObjects, 0, 5000, 0, []string{"created_per_s", "created_cpu_us"}, []string{"kube-apiserver"}},
+	{"apply", applyObjects, 0, 2000, 0, []string{"applied_per_s", "applied_cpu_us"}, []string{"kube-apiserver"}},
+	{"get", getObjects, 0, 1000, 0, []string{"read_per_s", "read_cpu_us"}, []string{"kube-apiserver"}},
+	{"list", listObjects, 0, 10_000, 0, []string{"listed_per_s", "listed_cpu_us", "cached_per_s"}, []string{"kube-apiserver"}},
+	{"watch", watchObjects, 0, 500, 0, []string{"delivered_per_s", "delivered_cpu_us"}, []string{"kube-apiserver"}},
 }
 
 // peers says what each one needs on PATH, and which conda-forge packages have that.
@@ -35,12 +40,24 @@ var peers = map[string]struct {
 	binaries []string
 	packages string
 }{
-	"nomad":      {[]string{"nomad"}, "nomad"},
-	"kubernetes": {[]string{"etcd", "kube-apiserver", "kube-scheduler"}, "kubernetes-server etcd"},
-	"etcd":       {[]string{"etcd"}, "etcd"},
+	"nomad":          {[]string{"nomad"}, "nomad"},
+	"kubernetes":     {[]string{"etcd", "kube-apiserver", "kube-scheduler"}, "kubernetes-server etcd"},
+	"kube-apiserver": {[]string{"etcd", "kube-apiserver"}, "kubernetes-server etcd"},
+	"etcd":           {[]string{"etcd"}, "etcd"},
 }
 
 const noPeer = "none"
+
+// partsOfKubernetes stand in for it where the rest has no part to play.
+var partsOfKubernetes = []string{"etcd", "kube-apiserver"}
+
+func scenarioNames() string {
+	var names []string
+	for _, s := range scenarios {
+		names = append(names, s.name)
+	}
+	return strings.Join(names, ", ")
+}
 
 func onPath(binary string) bool {
 	_, err := exec.LookPath(binary)
@@ -59,18 +76,17 @@ func checkInstalled(peer string, installed func(string) bool) error {
 // makePlan gives the scenarios to run, each with the peers to run it against. An empty name means all.
 func makePlan(name, peer string, installed func(string) bool) (plan []scenario, skipped []string, err error) {
 	if _, known := peers[peer]; !known && peer != "" && peer != noPeer {
-		return nil, nil, fmt.Errorf("unknown peer %q; use nomad, kubernetes, etcd or none", peer)
+		return nil, nil, fmt.Errorf("unknown peer %q; use nomad, kubernetes, kube-apiserver, etcd or none", peer)
 	}
 	if name != "" && !slices.ContainsFunc(scenarios, func(s scenario) bool { return s.name == name }) {
-		return nil, nil, fmt.Errorf("unknown scenario %q; use bulk, many, latency, failover, drain or nodeloss", name)
+		return nil, nil, fmt.Errorf("unknown scenario %q; use one of %s", name, scenarioNames())
 	}
 	for _, s := range scenarios {
 		if name != "" && s.name != name {
 			continue
 		}
 		s.peers = slices.DeleteFunc(slices.Clone(s.peers), func(p string) bool {
-			// Kubernetes fails over as its store does.
-			if peer != "" && p != peer && (p != "etcd" || peer != "kubernetes") {
+			if peer != "" && p != peer && (peer != "kubernetes" || !slices.Contains(partsOfKubernetes, p)) {
 				return true
 			}
 			err := checkInstalled(p, installed)
