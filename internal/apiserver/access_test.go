@@ -41,6 +41,7 @@ func TestRoles(t *testing.T) {
 		{"PATCH " + node, `{"spec":{"trust":"pinned"}}`, "ad"},
 		{"DELETE " + node, "", "ad"},
 		{"POST " + group + "/tokens", "", "ad"},
+		{"POST " + group + "/users", `{"name":"new","role":"viewer","namespace":"default"}`, "ad"},
 		{"POST " + group + "/revocations", `{"metadata":{"name":"r"},"spec":{"type":"package","value":"a"}}`, "ad"},
 		{"DELETE " + group + "/revocations", "", "ad"},
 	} {
@@ -56,6 +57,18 @@ func TestRoles(t *testing.T) {
 		}
 	}
 	c.as(viewer).do("GET "+secrets+"?watch=true", "").is(403)
+}
+
+func TestBadRequestsForUsersAreRefused(t *testing.T) {
+	c := newCaller(t)
+	for body, cause := range map[string]string{
+		`{"role":"admin"}`: "name", `{"name":"a b","role":"admin"}`: "name", `{"name":"a"}`: "role",
+		`{"name":"a","role":"admin","namespace":"A/b"}`: "namespace",
+		`{"name":"a","role":"admin","ttl":"soon"}`:      "ttl", `{"name":"a","role":"admin","ttl":"100000h"}`: "ttl",
+	} {
+		c.do("POST "+group+"/users", body).is(422).has("details.causes.0.field", cause)
+	}
+	c.do("POST "+group+"/users", `{"name":"a","role":"admin","namspace":"default"}`).is(400).mentions("namspace")
 }
 
 func TestNoUserIsUnauthorized(t *testing.T) {

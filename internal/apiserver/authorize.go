@@ -23,8 +23,10 @@ type Role string
 const (
 	Viewer   Role = "viewer"   // reads everything but Secrets
 	Operator Role = "operator" // also writes, cordons and drains
-	Admin    Role = "admin"    // also sets trust, revokes, makes tokens and deletes Nodes
+	Admin    Role = "admin"    // also sets trust, revokes, makes tokens and users, and deletes Nodes
 )
+
+func (r Role) known() bool { return r == Viewer || r == Operator || r == Admin }
 
 // User is an authenticated caller.
 type User struct {
@@ -45,7 +47,7 @@ func WithUser(ctx context.Context, user User) context.Context {
 func (u User) denial(t target) string {
 	kind := t.resource.Kind
 	switch {
-	case u.Role != Viewer && u.Role != Operator && u.Role != Admin:
+	case !u.Role.known():
 		return fmt.Sprintf("berth has no role %q", u.Role)
 	case t.resource.Plural == statusResource.Plural && t.reads():
 		return ""
@@ -60,7 +62,7 @@ func (u User) denial(t target) string {
 	case u.Role == Admin:
 		return ""
 	// A node that enrols again takes its tier from its token, so deleting one can raise its trust.
-	case kind == api.KindRevocation, t.resource.Plural == tokensResource.Plural,
+	case kind == api.KindRevocation, t.resource.Plural == tokensResource.Plural, t.resource.Plural == usersResource.Plural,
 		kind == api.KindNode && t.verb != verbUpdate && t.verb != verbPatch:
 		return "that is for admins"
 	}

@@ -31,9 +31,10 @@ const (
 var (
 	statusResource  = api.Resource{Group: api.Group, Plural: "status"}
 	tokensResource  = api.Resource{Group: api.Group, Plural: "tokens"}
+	usersResource   = api.Resource{Group: api.Group, Plural: "users"}
 	historyResource = api.Resource{Group: api.Group, Plural: "history", Namespaced: true}
 
-	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, historyResource, usageResource)
+	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, usersResource, historyResource, usageResource)
 )
 
 // target is what a request asks to do, and to what.
@@ -178,6 +179,7 @@ func routes() map[string]verbs {
 		"status":             {verbList: (*call).status},
 		"tokens":             {verbCreate: (*call).createToken},
 		"usage":              {verbList: (*call).usage},
+		"users":              {verbCreate: (*call).createUser},
 		"history":            {verbList: (*call).history},
 	}
 }

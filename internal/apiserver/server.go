@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/events"
+	"berth.dev/berth/transport"
 )
 
 const (
@@ -51,23 +52,17 @@ type Leader interface {
 	Events() *events.Ring
 }
 
-// Sealer encrypts Secrets.
-type Sealer interface {
-	Seal(plain []byte, context string) []byte
-	fsm.Opener
-}
-
 // Config is what a Server needs.
 type Config struct {
 	Cluster Cluster
-	Secrets Sealer
+	Secrets *transport.ClusterSecret
 	Logger  hclog.Logger
 }
 
 // Server is the API's http.Handler. See WithUser and Local.
 type Server struct {
 	cluster Cluster
-	secrets Sealer
+	secrets *transport.ClusterSecret
 	logger  hclog.Logger
 	routes  map[string]verbs
 	fixed   map[string]map[string]handler

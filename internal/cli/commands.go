@@ -47,6 +47,7 @@ func (a *app) sections() []section {
 			a.trustCommand(),
 			a.revokeCommand(),
 			a.tokenCommand(),
+			a.userCommand(),
 		}},
 
 		{"Other", []*cobra.Command{

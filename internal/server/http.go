@@ -53,6 +53,10 @@ func authenticate(r *http.Request) (caller, error) {
 	peer, _ := transport.PeerOf(r.TLS)
 	switch peer.Role {
 	case transport.RoleUser:
+		// The handshake checked this too, but a connection can stay open for ever.
+		if time.Now().After(r.TLS.VerifiedChains[0][0].NotAfter) {
+			return caller{}, apierrors.NewUnauthorized("the client certificate has expired; see `berth user create`")
+		}
 		return caller{Name: peer.Name, Role: apiserver.Role(peer.Access), Namespace: peer.Namespace}, nil
 	case transport.RoleServer:
 		if fields, err := url.ParseQuery(r.Header.Get(userHeader)); err == nil && fields.Get("name") != "" {
