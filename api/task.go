@@ -24,6 +24,8 @@ type TaskSpec struct {
 	// Address is the node's address when the task was placed.
 	Address string `json:"address,omitempty"`
 	Binding `json:",inline"`
+	// Resources is what the task claims: the request of the spec that it was started with.
+	Resources ResourceRequest `json:"resources,omitzero"`
 	// WorkloadGeneration is the generation of the spec that the task was started with.
 	WorkloadGeneration int64 `json:"workloadGeneration,omitempty"`
 	// FencingToken is higher than that of every earlier task.

@@ -147,6 +147,7 @@ func (c *checker) task(task *Task) {
 	c.form(specPath.Child("workload"), spec.Workload, workloadName(spec.Workload, false))
 	c.form(specPath.Child("node"), spec.Node, validation.IsDNS1123Subdomain(spec.Node))
 	c.between(specPath.Child("index"), spec.Index, 0, MaxReplicas)
+	c.resources(&spec.Resources, specPath.Child("resources"))
 	gpus := map[int32]bool{}
 	for at, index := range c.list(specPath.Child("gpus"), spec.GPUs, MaxEntries) {
 		c.gpuIndex(at, gpus, index)

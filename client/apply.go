@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"strings"
 
@@ -26,7 +27,8 @@ const (
 const applyAttempts = 4
 
 // Apply creates an object, or brings the stored one in line with it. Its spec or data replaces
-// what is there. Its labels and annotations, and the fields of a Node's spec, are added to what is there.
+// what is there, and the fields of a Node's spec are added. Its labels and annotations replace those of
+// the last Apply, and leave any others.
 func (c *Client) Apply(ctx context.Context, obj api.Object, options ...Option) (Applied, error) {
 	var doubted Applied // what an attempt with an unknown outcome would have done
 	for attempt := 1; ; attempt++ {
@@ -63,7 +65,7 @@ func (c *Client) applyOnce(ctx context.Context, obj api.Object, options []Option
 		}
 	}
 	if current == nil {
-		_, err := c.Create(ctx, obj, options...)
+		_, err := c.Create(ctx, withAppliedMarks(obj), options...)
 		return Created, err
 	}
 
@@ -84,25 +86,30 @@ func (c *Client) applyOnce(ctx context.Context, obj api.Object, options []Option
 		return Configured, err
 	}
 	after, err := editableOf(patched)
-	if reflect.DeepEqual(before, after) {
+	if reflect.DeepEqual(before.withoutRecord(), after.withoutRecord()) {
 		return Unchanged, err
 	}
 	return Configured, err
+}
+
+// withAppliedMarks is a shallow copy of a new object, which records its labels and annotations as applied.
+func withAppliedMarks(obj api.Object) api.Object {
+	copied := KindOf(obj).Resource().New()
+	reflect.ValueOf(copied).Elem().Set(reflect.ValueOf(obj).Elem())
+	copied.SetAnnotations(api.Marks{}.Apply(api.Marks{Labels: obj.GetLabels(), Annotations: obj.GetAnnotations()}).Annotations)
+	return copied
 }
 
 type members map[string]json.RawMessage
 
 // editable is the part of any object that Apply sets.
 type editable struct {
-	Metadata struct {
-		Labels      members `json:"labels"`
-		Annotations members `json:"annotations"`
-	} `json:"metadata"`
-	Spec       members `json:"spec"`
-	Data       members `json:"data"`
-	StringData members `json:"stringData"`
-	Type       string  `json:"type"`
-	Immutable  *bool   `json:"immutable"`
+	Metadata   api.Marks `json:"metadata"`
+	Spec       members   `json:"spec"`
+	Data       members   `json:"data"`
+	StringData members   `json:"stringData"`
+	Type       string    `json:"type"`
+	Immutable  *bool     `json:"immutable"`
 }
 
 func editableOf(obj api.Object) (e editable, err error) {
@@ -114,6 +121,15 @@ func editableOf(obj api.Object) (e editable, err error) {
 	return e, err
 }
 
+// withoutRecord leaves out Apply's own annotation, a change to which is no news.
+func (e editable) withoutRecord() editable {
+	annotations := map[string]string{}
+	maps.Copy(annotations, e.Metadata.Annotations)
+	delete(annotations, api.AppliedAnnotation)
+	e.Metadata.Annotations = annotations
+	return e
+}
+
 type operation struct {
 	Op    string `json:"op"`
 	Path  string `json:"path"`
@@ -123,8 +139,9 @@ type operation struct {
 // patchTo returns a JSON patch. Unlike a replace, it does not conflict with changes of status.
 func (e editable) patchTo(wanted editable, kind api.Kind) []operation {
 	patch := []operation{}
-	patch = appendMembers(patch, "/metadata/labels", e.Metadata.Labels, wanted.Metadata.Labels)
-	patch = appendMembers(patch, "/metadata/annotations", e.Metadata.Annotations, wanted.Metadata.Annotations)
+	marks := e.Metadata.Apply(wanted.Metadata)
+	patch = appendChanges(patch, "/metadata/labels", e.Metadata.Labels, marks.Labels)
+	patch = appendChanges(patch, "/metadata/annotations", e.Metadata.Annotations, marks.Annotations)
 	switch kind {
 	case api.KindWorkload, api.KindCommit, api.KindRevocation:
 		patch = append(patch, operation{"add", "/spec", wanted.Spec})
@@ -139,7 +156,22 @@ func (e editable) patchTo(wanted editable, kind api.Kind) []operation {
 
 var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
-func appendMembers(patch []operation, path string, current, wanted members) []operation {
+// appendChanges leaves alone the keys that stay as they are, which someone else may be changing.
+func appendChanges(patch []operation, path string, current, wanted map[string]string) []operation {
+	changed := maps.Clone(wanted)
+	for key, value := range current {
+		if next, kept := wanted[key]; !kept {
+			// To remove a key that has just gone would fail.
+			at := path + "/" + pointerEscaper.Replace(key)
+			patch = append(patch, operation{"add", at, ""}, operation{"remove", at, nil})
+		} else if next == value {
+			delete(changed, key)
+		}
+	}
+	return appendMembers(patch, path, current, changed)
+}
+
+func appendMembers[V any](patch []operation, path string, current, wanted map[string]V) []operation {
 	if current == nil && len(wanted) > 0 {
 		return append(patch, operation{"add", path, wanted})
 	}

@@ -69,7 +69,7 @@ func TestApply(t *testing.T) {
 		apply(web, "configured", client.DryRun(true))
 		apply(web, "configured")
 		stored := r.must(r.client.Get[api.Workload](ctx, "", "web"))
-		r.equal([]any{stored.Labels, stored.Spec.Env}, "[map[a.b/c:1 a.b/d:2] map[]]")
+		r.equal([]any{stored.Labels, stored.Spec.Env}, "[map[a.b/d:2] map[]]")
 		r.ok(r.client.Restart(ctx, "", "web"))
 		apply(web, "unchanged")
 

@@ -76,7 +76,7 @@ func (t *Task) Object() api.Object {
 			CreationTimestamp: metav1.NewTime(created), Labels: template.labels,
 		},
 		Spec: api.TaskSpec{
-			Workload: template.Workload, Index: t.Index, Node: t.Node, Address: t.Address,
+			Workload: template.Workload, Index: t.Index, Node: t.Node, Address: t.Address, Resources: template.Spec.Resources,
 			WorkloadGeneration: template.Generation, FencingToken: t.ID, Stop: t.Stop,
 		},
 		Status: state.Status(t.Generation, created, changed),

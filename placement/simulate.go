@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"time"
 
@@ -93,7 +94,7 @@ type simulated struct {
 // claim adds the live tasks. A node's free memory reflects those that have started.
 func (s *simulator) claim(tasks []*api.Task) {
 	slices.SortStableFunc(tasks, func(a, b *api.Task) int { return cmp.Compare(a.Spec.FencingToken, b.Spec.FencingToken) })
-	pending := map[string]int64{}
+	pending, earlier := map[string]int64{}, map[generation]*Request{}
 	for _, t := range tasks {
 		w := s.workloads[workloadID{t.Namespace, t.Spec.Workload}]
 		if w != nil && w.UID != "" && len(t.OwnerReferences) > 0 && t.OwnerReferences[0].UID != w.UID {
@@ -105,10 +106,7 @@ func (s *simulator) claim(tasks []*api.Task) {
 		if !live(t) {
 			continue
 		}
-		c := Claim{t.Spec.Node, unattributed(t), t.Spec.Index, &t.Spec.Binding}
-		if w != nil {
-			c.Request = w.request.holding(t)
-		}
+		c := Claim{t.Spec.Node, w.requestOf(t, earlier).holding(t), t.Spec.Index, &t.Spec.Binding}
 		s.engine.Add(c)
 		if t.Status.Attempt == 0 {
 			pending[c.Node] = min(maxAmount, pending[c.Node]+c.Request.amounts[memory])
@@ -125,8 +123,28 @@ func live(t *api.Task) bool {
 	return t.Status.FinishedAt == nil && t.Status.Phase != api.PhaseCanceled && t.Status.Phase != api.PhaseExhausted
 }
 
-// unattributed is the request of a task whose workload is not known. It holds what it is bound to.
-func unattributed(t *api.Task) *Request { return (&Request{}).holding(t) }
+// generation is one spec of a workload.
+type generation struct {
+	workload *simulated
+	number   int64
+}
+
+// requestOf is the workload's request, unless the task says that it was started with another. W is nil if it is not known.
+func (w *simulated) requestOf(t *api.Task, earlier map[generation]*Request) *Request {
+	if w == nil {
+		return NewRequest("", "", &api.WorkloadSpec{Resources: t.Spec.Resources})
+	}
+	key := generation{w, t.Spec.WorkloadGeneration}
+	if key.number == w.Generation || reflect.ValueOf(t.Spec.Resources).IsZero() {
+		return w.request
+	}
+	if earlier[key] == nil {
+		spec := w.Spec
+		spec.Resources = t.Spec.Resources
+		earlier[key] = NewRequest(w.Namespace, w.Name, &spec)
+	}
+	return earlier[key]
+}
 
 // holding is r, with any port that the task holds from an earlier spec. Its protocol is not known, so both are held.
 func (r *Request) holding(t *api.Task) *Request {

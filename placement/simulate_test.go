@@ -43,6 +43,11 @@ func TestSimulateADump(t *testing.T) {
 			newNode("a", ""), workload("x/w", "metadata: {generation: 2}, spec: {mode: Batch}"), task("x/w", 0, "a", ended(api.PhaseSucceeded))}},
 		{"an edit that did not", "", []api.Object{
 			newNode("a", ""), workload("x/w", "metadata: {generation: 2}, spec: {mode: Batch}, status: {succeeded: 1}"), task("x/w", 0, "a", ended(api.PhaseSucceeded))}},
+		{"a task claims what it was started with", "x/w1:map[cpu:1]", []api.Object{
+			newNode("a", "cpu: 4"), workload("x/w", "metadata: {generation: 2}, spec: {replicas: 2, resources: {cpu: 1}}"),
+			task("x/w", 0, "a", func(t *api.Task) { t.Spec.Resources.CPU = "4" })}},
+		{"also when its workload has gone", "x/w0:map[cpu:1]", []api.Object{
+			newNode("a", "cpu: 4"), workload("x/w", "spec: {resources: {cpu: 1}}"), task("x/gone", 0, "a", func(t *api.Task) { t.Spec.Resources.CPU = "4" })}},
 		{"namespaces are apart", "y/w0:a", []api.Object{newNode("a", ""), workload("x/w", ""), workload("y/w", ""), task("x/w", 0, "a")}},
 		{"a task of an unknown workload holds what it is bound to", "x/w0:map[gpu:1 ports:1]", []api.Object{
 			newNode("a", "gpus: [{index: 0}]"), workload("x/w", "spec: {resources: {gpu: {share: 0.1}, ports: [{name: p, port: 53, protocol: udp}]}}"),

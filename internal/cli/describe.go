@@ -103,7 +103,9 @@ func (d description) object(ctx context.Context, obj api.Object) (err error) {
 	d.field("Namespace", obj.GetNamespace())
 	d.field("Labels", pairs(obj.GetLabels()))
 	if _, secret := obj.(*api.Secret); !secret { // kubectl copies a Secret's data into an annotation
-		d.field("Annotations", pairs(obj.GetAnnotations()))
+		annotations := maps.Clone(obj.GetAnnotations())
+		delete(annotations, api.AppliedAnnotation)
+		d.field("Annotations", pairs(annotations))
 	}
 	d.field("Created", when(obj.GetCreationTimestamp().Time))
 	if since := obj.GetDeletionTimestamp(); since != nil {

@@ -42,14 +42,6 @@ func residentsOf(ctx context.Context, c *client.Client, node string) (residents 
 	return residents, nil
 }
 
-// request is what the task's workload asks for now.
-func (r resident) request() api.ResourceRequest {
-	if r.workload == nil {
-		return api.ResourceRequest{}
-	}
-	return r.workload.Spec.Resources
-}
-
 func number(n float64) string { return strconv.FormatFloat(n, 'g', 10, 64) }
 
 // readable rounds down what the kernel counts in Ki.
@@ -97,7 +89,7 @@ func (d description) usage(node *api.Node, residents []resident) {
 	var capacity float64
 	shares, units := map[int32]float64{}, map[string]int32{}
 	for _, r := range residents {
-		request := r.request()
+		request := r.task.Spec.Resources
 		cpu, memory, capacity = cpu+request.CPU.Milli(), memory+request.Memory.Value(), capacity+request.Capacity
 		for _, index := range r.task.Spec.GPUs {
 			shares[index] += cmp.Or(request.GPU, &api.GPURequest{}).Fraction()
@@ -143,18 +135,11 @@ func (d description) claims(residents []resident) {
 		return
 	}
 	d.indented("NAMESPACE", "TASK", "PHASE", "CPU", "MEMORY", "CAPACITY", "HOLDS")
-	outdated := false
 	for _, r := range residents {
-		request, name, holds := r.request(), r.task.Name, describeBinding(r.task.Spec.Binding)
+		request, holds := r.task.Spec.Resources, describeBinding(r.task.Spec.Binding)
 		if request.GPU != nil && request.GPU.Fraction() < 1 {
 			holds += fmt.Sprintf(" (GPU share %s)", number(request.GPU.Fraction()))
 		}
-		if r.workload == nil || r.workload.Status.Updated < r.workload.Status.Replicas && r.task.Spec.WorkloadGeneration != r.workload.Generation {
-			name, outdated = name+"*", true
-		}
-		d.indented(r.task.Namespace, name, phaseOf(r.task), cmp.Or(request.CPU, "-"), cmp.Or(request.Memory, "-"), number(request.Capacity), cmp.Or(holds, "-"))
-	}
-	if outdated {
-		d.indented("* started from an earlier spec, but counted here with the amounts of the present one")
+		d.indented(r.task.Namespace, r.task.Name, phaseOf(r.task), cmp.Or(request.CPU, "-"), cmp.Or(request.Memory, "-"), number(request.Capacity), cmp.Or(holds, "-"))
 	}
 }

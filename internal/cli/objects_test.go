@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/client"
 )
 
 func TestUsageErrorsExit2(t *testing.T) {
@@ -88,6 +90,40 @@ func TestApplyGetDelete(t *testing.T) {
 	watch.exits(exitDone)
 	f.berth("delete workload a", "").exits(exitFailed, "not found")
 	f.berth("delete workload a --ignore-not-found", "").prints("")
+}
+
+func TestApplyRemovesOnlyWhatTheFileDropped(t *testing.T) {
+	f := newFixture(t)
+	labels := func() map[string]string {
+		return f.State().View().Get(api.KindWorkload, api.DefaultNamespace, "a").Object().GetLabels()
+	}
+	f.berth("apply -f -", workloadYAML("a, labels: {tier: web, canary: yes}, annotations: {note: old}")).exits(exitDone)
+	c := noError(client.New(f.kubeconfig))
+	defer c.Close()
+	labelled := noError(c.Get[api.Workload](t.Context(), "", "a"))
+	labelled.Labels["team"] = "video"
+	noError(c.Replace(t.Context(), labelled))
+	f.berth("apply -f -", workloadYAML("a, labels: {tier: db}")).prints("workload/a configured\n")
+	if want := map[string]string{"tier": "db", "team": "video"}; !maps.Equal(labels(), want) {
+		t.Errorf("the labels are %v, want %v", labels(), want)
+	}
+	if out := f.berth("describe workload a", "").exits(exitDone); strings.Contains(out, "Annotations") {
+		t.Errorf("an annotation is left:\n%s", out)
+	}
+	f.berth("apply -f -", workloadYAML("a")).prints("workload/a configured\n")
+	f.berth("apply -f -", workloadYAML("a")).prints("workload/a unchanged\n")
+	if want := map[string]string{"team": "video"}; !maps.Equal(labels(), want) {
+		t.Errorf("the labels are %v, want %v", labels(), want)
+	}
+}
+
+func TestDescribeNodeCountsWhatEachTaskWasStartedWith(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web", "resources: {cpu: 750m}")).exits(exitDone)
+	f.startTask("web", 0, runningState)
+	f.berth("apply -f -", workloadYAML("web", "resources: {cpu: 100m}")).exits(exitDone)
+	f.startTask("web", 0, runningState)
+	f.berth("describe node n1", "").exits(exitDone, "750m", "100m", "850m")
 }
 
 func TestUnknownOutcomeExits3(t *testing.T) {
