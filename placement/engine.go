@@ -281,7 +281,7 @@ func (e *Engine) apply(n *node, t tenant, sign int64) {
 	}
 	if n.host != nil {
 		for _, p := range r.ports {
-			e.changeHostPort(n.host, p.boundIn(t.binding).number, sign)
+			e.changeHostPort(n, p.boundIn(t.binding), sign)
 		}
 	}
 	if t.binding != nil && len(t.binding.GPUs) > 0 {
@@ -327,15 +327,14 @@ func (e *Engine) tentatively(try func() (keep bool)) {
 	mark := len(e.undo)
 	e.trials++
 	keep := try()
-	e.trials--
-	if !keep {
+	if !keep { // still inside the trial, so that the undoing wakes nothing
 		for _, c := range slices.Backward(e.undo[mark:]) {
 			n := c.node
 			n.pendingMemory, n.releasedMemory, n.reportedMemory, n.slack = c.pendingMemory, c.releasedMemory, c.reportedMemory, c.slack
 			e.apply(n, c.tenant, -c.sign)
 		}
 	}
-	if e.trials > 0 {
+	if e.trials--; e.trials > 0 {
 		if !keep {
 			e.undo = e.undo[:mark]
 		}

@@ -157,8 +157,10 @@ func (j *judge) describeFailure(m *miss, c Constraint) string {
 	case GPU:
 		return j.gpu.describeLack(n.gpus)
 	case Ports:
-		if p := j.takenPort(n.room, &n.all.Usage); p.number != 0 {
+		if p := j.takenPort(n, &n.all.Usage); n.room.portTaken(&n.all.Usage, p) {
 			return fmt.Sprintf("has port %s taken", p)
+		} else if p.number != 0 {
+			return fmt.Sprintf("has port %s taken by another node at its address", p)
 		}
 		return "has no port left to pick"
 	case Capabilities:

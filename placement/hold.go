@@ -197,8 +197,10 @@ func (e *Engine) planHold(w *waiter) *hold {
 		}
 	}
 	slices.SortFunc(options, better)
+	hosts := map[*host]bool{}
 	for _, o := range options {
-		if take := min(wanted, o.room); take > 0 {
+		if take := min(wanted, o.room); take > 0 && !hosts[o.node.host] {
+			hosts[o.node.host] = j.fixesPort()
 			h.members[o.node] += take
 			wanted -= take
 		}
@@ -214,7 +216,7 @@ func (j *judge) eventualRoom(n *node, limit int) int {
 	if j.avoid[n.name] || j.failures(n, nil, eventual) != 0 {
 		return 0
 	}
-	if limit <= 1 || j.excludes(j.Request) || slices.ContainsFunc(j.ports, func(p portRequest) bool { return p.number != 0 }) {
+	if limit <= 1 || j.excludes(j.Request) || j.fixesPort() {
 		return min(1, limit)
 	}
 	room := int64(limit)

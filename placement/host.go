@@ -3,6 +3,8 @@ package placement
 import (
 	"math/bits"
 	"slices"
+
+	"berth.dev/berth/api"
 )
 
 // Ports are picked from here up to where Linux's ephemeral range begins.
@@ -11,10 +13,11 @@ const (
 	pickedPorts     = 32768 - firstPickedPort
 )
 
-// host is the nodes that share an address. A picked port is one that none of them uses, in either protocol.
+// host is the nodes that share an address, and so its ports. A picked port is one that none of them uses, in either protocol.
 type host struct {
 	address string
 	nodes   []*node
+	held    map[port]int64  // by the nodes that are not dead
 	uses    map[int32]int64 // of the ports in the picked range
 	taken   []uint64        // the keys of uses as bits, as far as the highest
 }
@@ -49,14 +52,21 @@ func (e *Engine) leaveHost(n *node) {
 
 func (e *Engine) changeHostPorts(n *node, sign int64) {
 	for p := range n.room.ports {
-		e.changeHostPort(n.host, p.number, sign)
+		e.changeHostPort(n, p, sign)
 	}
 	for p, uses := range n.all.ports {
-		e.changeHostPort(n.host, p.number, sign*uses)
+		e.changeHostPort(n, p, sign*uses)
 	}
 }
 
-func (e *Engine) changeHostPort(h *host, number int32, uses int64) {
+func (e *Engine) changeHostPort(n *node, p port, uses int64) {
+	h, number := n.host, p.number
+	// A dead node's tasks stay in the books until they are replaced, which their own ports must not prevent.
+	if number != 0 && n.liveness != api.Dead {
+		if tally(&h.held, p, uses); uses < 0 && e.queue.fixedPorts[p] {
+			e.wakeHost(h)
+		}
+	}
 	if !pickable(number) {
 		return
 	}
@@ -71,10 +81,32 @@ func (e *Engine) changeHostPort(h *host, number int32, uses int64) {
 	}
 	h.taken[word] &^= bit
 	if len(h.uses) > pickedPorts-e.queue.mostPorts-2 { // waiting work may have lacked just this
-		for _, n := range h.nodes {
-			e.wake(n)
+		e.wakeHost(h)
+	}
+}
+
+func (e *Engine) wakeHost(h *host) {
+	for _, n := range h.nodes {
+		e.wake(n)
+	}
+}
+
+// heldNextDoor reports whether another node at the address has a port.
+func (n *node) heldNextDoor(p port) bool {
+	if n.host == nil || len(n.host.nodes) == 1 {
+		return false
+	}
+	others := n.host.held[p]
+	if n.liveness != api.Dead {
+		if others -= n.all.ports[p]; n.room.ports[p] {
+			others--
 		}
 	}
+	return others > 0
+}
+
+func (r *Request) fixesPort() bool {
+	return slices.ContainsFunc(r.ports, func(p portRequest) bool { return p.number != 0 })
 }
 
 // hasPorts reports whether enough ports are left to pick.

@@ -260,7 +260,7 @@ func (s *search) claim(n *node, slot *Slot) Claim {
 	s.record(n, tenant{s.Request, c.Binding, slot.Index, n.reports}, 1)
 	d := s.domain(n.row)
 	d.tasks++
-	if len(s.ports) > 0 && len(n.host.nodes) > 1 && !n.host.hasPorts(s.Request) {
+	if len(s.ports) > 0 && len(n.host.nodes) > 1 && (s.fixesPort() || !n.host.hasPorts(s.Request)) {
 		s.listed = false // the claim has changed the other nodes at this address too
 	}
 	if !s.listed {

@@ -83,6 +83,8 @@ type queue struct {
 	answers []*line
 	// mostPorts is the most that any demand has asked for.
 	mostPorts int
+	// fixedPorts has those that any demand has asked for by number.
+	fixedPorts map[port]bool
 }
 
 func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
@@ -93,7 +95,7 @@ func newQueue() queue {
 	byTurn := func(a, b *line) bool { return a.turn.before(b.turn) }
 	return queue{
 		waiters: map[string]*waiter{}, lines: map[string]*line{}, gangs: map[*line]bool{}, woken: map[*node]bool{},
-		awake: newTree(byTurn), hopeful: newTree(byTurn),
+		awake: newTree(byTurn), hopeful: newTree(byTurn), fixedPorts: map[port]bool{},
 		byMemory: newTree(func(a, b *line) bool { return a.memory < b.memory || a.memory == b.memory && a.shape < b.shape }),
 	}
 }
@@ -179,6 +181,9 @@ func (q *queue) join(w *waiter, shape string) {
 		}
 	}
 	w.line, q.waiters[w.Key], q.mostPorts = l, w, max(q.mostPorts, len(w.Request.ports))
+	for _, p := range w.Request.ports {
+		q.fixedPorts[p.port] = true
+	}
 	l.waiters.Set(w)
 	if l.unanswered = append(l.unanswered, w); len(l.unanswered) == 1 && l.first != nil {
 		q.answers = append(q.answers, l)

@@ -39,11 +39,12 @@ func (ref *reference) failures(r *Request, slot Slot, n *api.Node) (failed []Con
 
 	cores, bytes := inventory.CPU.Milli()-inventory.Reserved.CPU.Milli(), inventory.Memory.Value()-inventory.Reserved.Memory.Value()
 	work := inventory.Capacity*n.Spec.Cap() - inventory.Reserved.Capacity
-	clash, own := false, map[int32]bool{}
+	clash, own, replaced := false, map[int32]bool{}, slot.Replaces
 	for _, c := range ref.on(n.Name) {
 		other := ref.specs[c.Request]
 		cores, bytes, work = cores-other.Resources.CPU.Milli(), bytes-other.Resources.Memory.Value(), work-other.Resources.Capacity
-		if slot.Replaces != nil && c == *slot.Replaces {
+		if replaced != nil && c == *replaced {
+			replaced = nil // an equal claim is another task
 			continue
 		}
 		clash = clash || intersect(spec.Placement.Excludes, other.Placement.Labels) || intersect(spec.Placement.Labels, other.Placement.Excludes)
@@ -61,7 +62,12 @@ func (ref *reference) failures(r *Request, slot Slot, n *api.Node) (failed []Con
 	check(Memory, want.Memory.Value() > max(0, bytes))
 	check(Capacity, want.Capacity > max(0, work))
 	check(GPU, want.GPU != nil && len(ref.gpusFor(want.GPU, n)) < int(want.GPU.Units()))
-	check(Ports, slices.ContainsFunc(want.Ports, func(p api.Port) bool { return ref.portTaken(n, p.Port, p.Transport()) }))
+	check(Ports, slices.ContainsFunc(want.Ports, func(p api.Port) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(ref.nodes)), func(other *api.Node) bool {
+			counts := other.Name == n.Name || other.Status.Address == n.Status.Address && other.Status.Liveness != api.Dead
+			return counts && ref.portTaken(other, p.Port, p.Transport())
+		})
+	}))
 	check(Capabilities, !assignable(want.Capabilities, ref.freeUnits(n)))
 	if p := spec.Placement.Performance; p != nil {
 		check(Performance, !slices.ContainsFunc(inventory.Capabilities, func(c api.Capability) bool {
@@ -205,7 +211,7 @@ func randomNode(rng *rand.Rand, name string) *api.Node {
 			sometimes(rng, 4, "cpu: 5", "memory: 1Gi", "capacity: 10", "ports: [80/tcp, 20001/tcp]", "gpus: [{index: 0, share: 0.5}]")),
 		labelled(sometimes(rng, 2, "disk: ssd", "zone: "+pick(rng, "a", "b", "c"))),
 		"spec: {"+sometimes(rng, 10, "unschedulable: true", "trust: "+pick(rng, "pinned", "discovered"), "utilizationCap: 0.5")+"}",
-		"status: {"+sometimes(rng, 10, "liveness: suspect", "factsExpireAt: '2027-01-04T12:00:00Z'")+"}")
+		"status: {"+sometimes(rng, 10, "liveness: "+pick(rng, "suspect", "dead"), "factsExpireAt: '2027-01-04T12:00:00Z'")+"}")
 	n.Status.Address, n.Status.Load = pick(rng, name, "shared"), pick(rng, nil, new(0.0), new(0.5))
 	return n
 }

@@ -91,7 +91,7 @@ func (j *judge) failures(n *node, replaced *tenant, at horizon) failures {
 		failed |= failGPU.when(takers(n.freeGPUs(at), &r.gpu) < r.gpu.count)
 	}
 	if len(r.ports) > 0 {
-		failed |= failPorts.when(r.takenPort(n.room, &o.Usage).number != 0 || n.host == nil || !n.host.hasPorts(r))
+		failed |= failPorts.when(r.takenPort(n, &o.Usage).number != 0 || n.host == nil || !n.host.hasPorts(r))
 	}
 	if r.jobSocket || len(r.devices) > 0 {
 		failed |= failCapabilities.when(!n.room.devicesFit(&o.Usage, r))
@@ -166,9 +166,9 @@ func (r *Request) clash(o *occupancy, absent []tenant) string {
 }
 
 // takenPort is the first fixed port that is not free. Its number is 0 if all are.
-func (r *Request) takenPort(room *Room, u *Usage) port {
+func (r *Request) takenPort(n *node, u *Usage) port {
 	for _, p := range r.ports {
-		if p.number != 0 && room.portTaken(u, p.port) {
+		if p.number != 0 && (n.room.portTaken(u, p.port) || n.heldNextDoor(p.port)) {
 			return p.port
 		}
 	}

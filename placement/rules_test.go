@@ -187,6 +187,27 @@ func TestPickedPorts(t *testing.T) {
 	equal(t, "once another node at the address frees one", settle(e), "u:b")
 }
 
+func TestNodesAtOneAddressShareItsFixedPorts(t *testing.T) {
+	const shared, web = "status: {address: 127.0.0.1}", "resources: {ports: [{name: p, port: 80}]}"
+	e := newEngine(newNode("a", "", shared), newNode("b", "", shared), newNode("c", "", "status: {address: 192.0.2.1}"))
+	placed := place(e, "w", web, 3)
+	equal(t, "one task for each address", len(placed), 2)
+	equal(t, "UDP is apart", len(place(e, "dns", "resources: {ports: [{name: p, port: 80, protocol: udp}]}", 3)), 2)
+
+	waiting := demand(newRequest("u", web), 1)
+	waiting.Slots[0].Node = "b"
+	e.Want(waiting)
+	equal(t, "while a has the port", settle(e), "")
+	equal(t, "why", e.Explain(waiting, noon).NearestMiss, "b has port 80/tcp taken by another node at its address")
+	e.Remove(placed[0])
+	equal(t, "once a frees it", settle(e), "u:b")
+
+	e.Want(demand(newRequest("v", web), 1))
+	equal(t, "while b has it", settle(e), "")
+	e.SetNode(newNode("b", "", "status: {address: 127.0.0.1, liveness: dead}"))
+	equal(t, "once b is dead", settle(e), "v:a")
+}
+
 func TestHugeClaimsDoNotWrap(t *testing.T) {
 	e, huge := newEngine(newNode("n", "cpu: 1Pi")), newRequest("huge", "resources: {cpu: 1Pi}")
 	for index := range int32(40) {
