@@ -43,6 +43,10 @@ func TestRunCommand(t *testing.T) {
 	run.Signal(syscall.SIGINT)
 	exitsWith(t, run, 130)
 	c.AwaitProcesses("long", 0)
+
+	piped := harness.Command()
+	piped.Path, piped.Args = "/bin/sh", []string{"sh", "-c", `"$0" --kubeconfig "$1" run yes | head -n 1`, harness.Binary, c.Kubeconfig}
+	exitsWith(t, harness.Spawn(t, piped), 0, "y\n")
 	if left := c.Run("get", "workloads", "-o", "name"); left != "workload/nightly\n" {
 		t.Errorf("left behind: %s", left)
 	}
@@ -54,6 +58,7 @@ func TestRunOutlastsTheLeader(t *testing.T) {
 	script := fmt.Sprintf("seq 1 3; until [ -e %s/go ]; do sleep 0.05; done; seq 4 6; exit 5", c.Dir)
 	run := c.Spawn("", "run", "sh", "-c", script)
 	run.AwaitOutput("3\n")
+	run.Signal(syscall.SIGPIPE) // as a write to a lost server raises
 	c.Leader().Kill()
 	c.WriteFile("go", "")
 	if exitsWith(t, run, 5); run.Stdout() != "1\n2\n3\n4\n5\n6\n" {

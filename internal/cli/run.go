@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"strings"
 	"syscall"
 	"time"
@@ -133,8 +135,10 @@ func (o runOptions) override(spec *api.WorkloadSpec) error {
 
 func (a *app) run(ctx context.Context, c *client.Client, wanted *api.Workload, keep bool) error {
 	// A closed terminal or pipe must not leave the work running either.
-	ctx, stop := untilSignal(ctx, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := untilSignal(ctx, syscall.SIGHUP)
 	defer stop()
+	// A closed pipe shows as a failed write. Its signal says nothing, since a broken connection to a server raises it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	workload, err := c.Create(ctx, wanted)
 	if client.IsOutcomeUnknown(err) {
 		if workload, _ = c.Get[api.Workload](context.WithoutCancel(ctx), wanted.Namespace, wanted.Name); workload == nil {
@@ -149,7 +153,7 @@ func (a *app) run(ctx context.Context, c *client.Client, wanted *api.Workload, k
 		defer a.deleteRun(ctx, c, workload)
 	}
 	ended, err := (&logPrinter{app: a, client: c}).followWorkload(ctx, workload, 0)
-	if ctx.Err() != nil || errors.Is(err, syscall.EPIPE) {
+	if ctx.Err() != nil || errors.Is(err, errCannotPrint) && errors.Is(err, syscall.EPIPE) {
 		return &exitError{code: exitInterrupted}
 	} else if err != nil {
 		return err
