@@ -2,31 +2,21 @@ package apiserver
 
 import (
 	"cmp"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
-	"sync"
 	"unicode"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
-	kubejson "sigs.k8s.io/json"
 
 	"berth.dev/berth/api"
 )
-
-var typeConverter = sync.OnceValues(func() (managedfields.TypeConverter, error) {
-	all, err := schemas()
-	if err != nil {
-		return nil, err
-	}
-	return managedfields.NewTypeConverter(all, false)
-})
 
 func (c *call) fieldManager() (*managedfields.FieldManager, error) {
 	converter, err := typeConverter()
@@ -66,8 +56,8 @@ func (c *call) recordOwnership(obj, live api.Object) error {
 	if err != nil {
 		return err
 	}
-	before, beforeErr := c.toUnstructured(live)
-	after, afterErr := c.toUnstructured(obj)
+	before, beforeErr := c.mergeableOf(live)
+	after, afterErr := c.mergeableOf(obj)
 	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return c.malformed(err)
 	}
@@ -75,7 +65,7 @@ func (c *call) recordOwnership(obj, live api.Object) error {
 	if err != nil {
 		return c.malformed(err)
 	}
-	obj.SetManagedFields(updated.(*unstructured.Unstructured).GetManagedFields())
+	obj.SetManagedFields(updated.(*mergeable).owners)
 	return nil
 }
 
@@ -85,69 +75,47 @@ func (c *call) serverSideApply(live api.Object, p patch) (api.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	before, beforeErr := c.toUnstructured(live)
-	config, configErr := parseUnstructured(p.data)
-	if err := errors.Join(beforeErr, configErr); err != nil {
-		return nil, c.malformed(err)
+	before, err := c.mergeableOf(live)
+	if err != nil {
+		return nil, err
 	}
+	config := &unstructured.Unstructured{Object: maps.Clone(p.members)}
+	delete(config.Object, "status")
 	if kind := c.resource.GroupVersionKind(); config.GroupVersionKind() != kind {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the patch must have kind %s and apiVersion %s", kind.Kind, kind.GroupVersion()))
 	}
 	manager, _ := c.managerName()
+	if merged := c.applySameFields(fields, before, config, manager); merged != nil {
+		return c.objectOf(merged)
+	}
 	merged, err := fields.Apply(before, config, manager, p.force)
 	if _, isRefusal := errors.AsType[*apierrors.StatusError](err); isRefusal {
 		return nil, err
 	} else if err != nil {
 		return nil, c.malformed(err)
 	}
-	data, err := json.Marshal(merged.(*unstructured.Unstructured).Object, encoding)
-	switch {
-	case err != nil:
-		return nil, c.malformed(err)
-	case len(data) > MaxBody:
-		return nil, errTooLarge
-	}
-	obj := c.resource.New()
-	return obj, c.decodeJSON(data, obj)
+	return c.objectOf(merged.(*mergeable))
 }
 
-// toUnstructured returns an empty object for nil.
-func (c *call) toUnstructured(obj api.Object) (*unstructured.Unstructured, error) {
-	if obj == nil {
-		return empty(c.resource.GroupVersionKind()), nil
+// applySameFields is a short cut for a manager that sets the same fields as last time, and otherwise returns nil.
+// Half of an apply is the search for the fields that it no longer sets, which the library skips if it had none.
+func (c *call) applySameFields(fields *managedfields.FieldManager, live *mergeable, config *unstructured.Unstructured, manager string) *mergeable {
+	own := func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == c.sub
 	}
-	data, err := json.Marshal(obj, encoding)
+	last := slices.IndexFunc(live.owners, own)
+	if last < 0 {
+		return nil
+	}
+	forgetful := &mergeable{live.Unstructured, slices.Clone(live.owners)}
+	forgetful.owners[last].FieldsV1 = metav1.NewFieldsV1("{}")
+	result, err := fields.Apply(forgetful, config, manager, false)
 	if err != nil {
-		return nil, err
+		return nil
 	}
-	return parseUnstructured(data)
-}
-
-// parseUnstructured leaves out the status, which no client owns.
-func parseUnstructured(data []byte) (*unstructured.Unstructured, error) {
-	parsed := new(unstructured.Unstructured)
-	err := kubejson.UnmarshalCaseSensitivePreserveInts(data, &parsed.Object)
-	delete(parsed.Object, "status")
-	return parsed, err
-}
-
-func empty(kind schema.GroupVersionKind) *unstructured.Unstructured {
-	obj := new(unstructured.Unstructured)
-	obj.SetGroupVersionKind(kind)
-	return obj
-}
-
-// oneVersion is what the field manager needs of a scheme, where each kind has one version and gets its defaults later.
-type oneVersion struct{}
-
-func (oneVersion) New(kind schema.GroupVersionKind) (runtime.Object, error) { return empty(kind), nil }
-func (oneVersion) Default(runtime.Object)                                   {}
-func (oneVersion) Convert(_, _, _ any) error                                { return errors.ErrUnsupported }
-
-func (oneVersion) ConvertToVersion(in runtime.Object, _ runtime.GroupVersioner) (runtime.Object, error) {
-	return in, nil
-}
-
-func (oneVersion) ConvertFieldLabel(_ schema.GroupVersionKind, label, value string) (string, string, error) {
-	return label, value, nil
+	merged := result.(*mergeable)
+	if now := slices.IndexFunc(merged.owners, own); now < 0 || merged.owners[now].FieldsV1.GetRawString() != live.owners[last].FieldsV1.GetRawString() {
+		return nil
+	}
+	return merged
 }

@@ -32,6 +32,8 @@ type patch struct {
 	kind  types.PatchType
 	data  []byte
 	force bool
+	// members is data decoded, unless it is a JSON patch.
+	members map[string]any
 }
 
 // namesVersion reports whether the patch may have a resourceVersion as its precondition.
@@ -71,7 +73,9 @@ func (c *call) readPatch() (p patch, err error) {
 		return p, c.malformed(errors.New("the patch must be an object"))
 	}
 	var generic any
-	return p, c.decodeJSON(p.data, &generic) // for its limits and its duplicate fields
+	err = c.decodeJSON(p.data, &generic) // also for its limits and its duplicate fields
+	p.members, _ = generic.(map[string]any)
+	return p, err
 }
 
 func (c *call) patch() error {

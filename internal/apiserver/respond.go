@@ -21,6 +21,9 @@ const jsonType = "application/json"
 // encoding is what Kubernetes' types expect. A task's output may hold any bytes.
 var encoding = json.JoinOptions(json.Deterministic(true), jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true))
 
+// unordered is quicker, for JSON that is only decoded again.
+var unordered = json.JoinOptions(encoding, json.Deterministic(false))
+
 var statusType = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 
 func writeJSON(w http.ResponseWriter, code int, value any) error {

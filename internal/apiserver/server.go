@@ -89,6 +89,8 @@ type call struct {
 	store store
 	// dryRun is set once a write's options have been read.
 	dryRun bool
+	// proposed is set once a write has been given to the quorum.
+	proposed bool
 }
 
 // ServeHTTP implements http.Handler.

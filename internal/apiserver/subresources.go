@@ -1,11 +1,9 @@
 package apiserver
 
 import (
-	"encoding/json/v2"
 	"net/http"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 )
@@ -65,14 +63,8 @@ func (c *call) patchScale() error {
 		if !wanted.applied {
 			return wanted, nil
 		}
-		config, err := json.Marshal(struct {
-			metav1.TypeMeta
-			Spec map[string]int32 `json:"spec"`
-		}{w.TypeMeta, map[string]int32{"replicas": scale.Spec.Replicas}}, encoding)
-		if err != nil {
-			return wanted, err
-		}
-		owned, err := c.serverSideApply(live, patch{data: config, force: p.force})
+		config := map[string]any{"apiVersion": w.APIVersion, "kind": w.Kind, "spec": map[string]any{"replicas": int64(scale.Spec.Replicas)}}
+		owned, err := c.serverSideApply(live, patch{members: config, force: p.force})
 		if err == nil {
 			w.ManagedFields = owned.GetManagedFields()
 		}

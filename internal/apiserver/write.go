@@ -97,22 +97,22 @@ type change struct {
 func (c *call) update(edit func(live api.Object) (change, error)) error {
 	unlock := sync.OnceFunc(c.editing.lock(c.namespace, c.name))
 	defer unlock()
+	leader, err := c.leader()
+	if err != nil {
+		return err
+	}
 	for attempt := 1; ; attempt++ {
-		old, err := c.lookup()
+		old, err := c.reveal(c.store.snapshot().Get(c.resource.Kind, c.namespace, c.name))
 		if err != nil {
 			return err
 		}
-		var live api.Object
-		if old != nil {
-			live = old.Object()
-		} else if !c.applies() || c.sub != "" || c.routes[c.path()][verbCreate] == nil {
-			return c.notFound()
+		c.proposed = false
+		result, err := c.rewrite(old, edit)
+		// A write that passed through the log was checked there. Any other answer
+		// rests on what was read, which is current only if this server still leads.
+		if !c.proposed && (c.linearize() != nil || c.cluster.Leader() != leader) {
+			return fsm.ErrNotLeader
 		}
-		wanted, err := edit(live)
-		if err != nil {
-			return err
-		}
-		result, err := c.write(wanted, old)
 		if err == nil {
 			unlock()
 			return c.writeResult(result, old)
@@ -121,6 +121,20 @@ func (c *call) update(edit func(live api.Object) (change, error)) error {
 			return err
 		}
 	}
+}
+
+func (c *call) rewrite(old fsm.Record, edit func(live api.Object) (change, error)) (fsm.Result, error) {
+	var live api.Object
+	if old != nil {
+		live = old.Object()
+	} else if !c.applies() || c.sub != "" || c.routes[c.path()][verbCreate] == nil {
+		return fsm.Result{}, c.notFound()
+	}
+	wanted, err := edit(live)
+	if err != nil {
+		return fsm.Result{}, err
+	}
+	return c.write(wanted, old)
 }
 
 func (c *call) raced(err error, old fsm.Record) bool {
@@ -164,6 +178,7 @@ func (c *call) write(wanted change, old fsm.Record) (result fsm.Result, err erro
 	if live != nil && sameContent(obj, live) {
 		return fsm.Result{Record: old}, nil
 	}
+	c.proposed = !c.dryRun && c.resource.Kind != api.KindEvent
 	return c.store.put(obj, old, wanted.exact)
 }
 

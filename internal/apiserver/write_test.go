@@ -200,6 +200,9 @@ func TestServerSideApply(t *testing.T) {
 		time.Sleep(time.Minute)
 		applyAs("ann", `,"finalizers":["a.b/c"]`, mine).is(200).has("metadata.resourceVersion", first.version())
 
+		applyAs("ann", `,"finalizers":["a.b/c"]`, strings.Replace(mine, `"B":"2"`, `"B":"3"`, 1)).is(200).has("spec.env", "map[A:1 B:3]")
+		applyAs("ann", `,"finalizers":["a.b/c"]`, strings.Replace(mine, `"B":"2"`, `"C":"3"`, 1)).is(200).has("spec.env", "map[A:1 C:3]")
+
 		applyAs("bo", "", `,"env":{"A":"9"}`).is(409).has("details.causes.*.field", "[.spec.env.A]").mentions("ann")
 		applyAs("bo&force=true", `,"finalizers":["a.b/d"]`, `,"env":{"A":"9"}`).is(200).has("metadata.finalizers", "[a.b/c a.b/d]")
 		applyAs("ann", "", `,"replicas":2`).is(200).has("spec.env", "map[A:9]").has("metadata.finalizers", "[a.b/d]")
@@ -240,11 +243,29 @@ func TestErrorsSayWhetherAWriteHappened(t *testing.T) {
 	}
 }
 
+func TestOnlyAWriteThatIsNotProposedWaitsToConfirmTheLeader(t *testing.T) {
+	c := newCaller(t)
+	c.create("web", "", "")
+	c.CatchUp = func() { c.Leaderless.Store(true) }
+	for _, test := range []struct {
+		name, patch string
+		code        int
+	}{
+		{"web", `{"spec":{"replicas":2}}`, 200},
+		{"web", `{"spec":{"replicas":2}}`, 503},
+		{"web", `{"metadata":{"resourceVersion":"1"}}`, 503},
+		{"absent", `{}`, 503},
+	} {
+		c.Leaderless.Store(false)
+		c.do("PATCH "+workloads+"/"+test.name, test.patch, merge).is(test.code)
+	}
+}
+
 func BenchmarkCreate(b *testing.B) {
 	handler := apitest.New(b).Handler(apitest.Admin)
 	for i := 0; b.Loop(); i++ {
 		body := workload("w"+strconv.Itoa(i), "", `,"resources":{"cpu":"100m","memory":"64Mi"}`)
-		request, _ := http.NewRequest(http.MethodPost, workloads, strings.NewReader(body))
+		request, _ := http.NewRequest(http.MethodPost, workloads+"?fieldManager=b", strings.NewReader(body))
 		w := httptest.NewRecorder()
 		if handler.ServeHTTP(w, request); w.Code != http.StatusCreated {
 			b.Fatal(w.Body)
@@ -255,7 +276,7 @@ func BenchmarkCreate(b *testing.B) {
 func BenchmarkServerSideApply(b *testing.B) {
 	handler := apitest.New(b).Handler(apitest.Admin)
 	for i := 0; b.Loop(); i++ {
-		request, _ := http.NewRequest(http.MethodPatch, workloads+"/web?fieldManager=b", strings.NewReader(workload("web", "", `,"priority":`+strconv.Itoa(i%100))))
+		request, _ := http.NewRequest(http.MethodPatch, workloads+"/web?fieldManager=b", strings.NewReader(workload("web", "", `,"resources":{"cpu":"100m","memory":"64Mi"},"env":{"N":"`+strconv.Itoa(i)+`"}`)))
 		request.Header.Set("Content-Type", "application/apply-patch+yaml")
 		w := httptest.NewRecorder()
 		if handler.ServeHTTP(w, request); w.Code > http.StatusCreated {
