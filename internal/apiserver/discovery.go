@@ -41,6 +41,7 @@ func fixedRoutes() map[string]map[string]handler {
 	get("/livez", (*call).live)
 	get("/healthz", (*call).live)
 	get("/readyz", (*call).ready)
+	get("/openapi/v2", (*call).openAPIV2)
 	get(openAPIPrefix, (*call).openAPIIndex)
 	for _, group := range []string{"", api.Group} {
 		get(prefixOf(group), func(c *call) error { return writeJSON(c.w, http.StatusOK, resourceList(group, c.discovered(group)...)) })

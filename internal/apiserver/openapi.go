@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"strings"
 
+	openapiv2 "github.com/google/gnostic-models/openapiv2"
+	"google.golang.org/protobuf/proto"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +27,18 @@ func (c *call) openAPIIndex() error {
 		paths[prefix[1:]] = document{"serverRelativeURL": openAPIPrefix + prefix}
 	}
 	return writeJSON(c.w, http.StatusOK, document{"paths": paths})
+}
+
+// openAPIV2 describes nothing. kubectl reads it before it sends a List, whose items it then leaves the server to validate.
+func (c *call) openAPIV2() error {
+	if !strings.Contains(c.r.Header.Get("Accept"), "+protobuf") {
+		return writeJSON(c.w, http.StatusOK, document{"swagger": "2.0", "info": document{"title": "berth", "version": api.Version}, "paths": document{}})
+	}
+	data, err := proto.Marshal(&openapiv2.Document{Swagger: "2.0", Info: &openapiv2.Info{Title: "berth", Version: api.Version}, Paths: new(openapiv2.Paths)})
+	if err == nil {
+		writeEncoded(c.w, http.StatusOK, "application/com.github.proto-openapi.spec.v2.v1.0+protobuf", data)
+	}
+	return err
 }
 
 func (c *call) openAPI(group string) error {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.dev/berth/api"
 )
@@ -117,10 +118,14 @@ func (c *call) applyPatch(p patch, original, into typed, kind schema.GroupVersio
 	case len(data) > MaxBody:
 		return errTooLarge
 	}
-	if err := c.decodeJSON(data, into); err != nil {
-		return err
+	if err = c.decodeJSON(data, into); err == nil {
+		err = setKind(into, kind)
 	}
-	return setKind(into, kind)
+	if apierrors.IsBadRequest(err) {
+		// The patch was well formed, and its result is not.
+		return c.invalid(field.ErrorList{field.Invalid(field.NewPath("patch"), field.OmitValueType{}, err.Error())})
+	}
+	return err
 }
 
 func (c *call) applyJSONPatch(original, patch []byte) ([]byte, error) {

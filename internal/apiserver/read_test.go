@@ -57,6 +57,9 @@ func TestSelectors(t *testing.T) {
 			}
 		}
 	}
+	for _, odd := range []string{"", "a+b", "a/b", "~", "aa"} {
+		c.get(group+"/tasks?fieldSelector=spec.workload%3D"+odd).has("items", "[]")
+	}
 	c.get(group+"/namespaces/other/tasks?fieldSelector=spec.node%3Dn1").has("items", "[]")
 	c.do("GET "+workloads+"?fieldSelector=spec.node%3Dn1", "").is(400).mentions("metadata.name")
 }

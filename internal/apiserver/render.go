@@ -126,11 +126,7 @@ func (c *call) encodeChanged(record fsm.Record, revision uint64) (jsontext.Value
 	return data, err
 }
 
-const (
-	streamChunk = 64 << 10
-	// stallLimit is how long a reader may take no bytes before it is cut off.
-	stallLimit = 20 * time.Second
-)
+const streamChunk = 64 << 10
 
 // stream writes a long response in chunks. After a failure it drops what it is given.
 type stream struct {

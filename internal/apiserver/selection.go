@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	operator "k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.dev/berth/api"
@@ -161,7 +162,7 @@ func (s *selection) covers(namespace string) bool {
 // position is the last record of a page.
 type position struct {
 	Cursor string `json:"cursor"`
-	// TaskID serves instead in an index, which is in order of age.
+	// TaskID serves instead in a node's index, which is in order of age.
 	TaskID uint64 `json:"task,omitzero"`
 }
 
@@ -189,35 +190,50 @@ func (s *selection) candidates(from snapshot, after position) iter.Seq[fsm.Recor
 	if name, ok := s.FieldSelector.RequiresExactMatch("metadata.name"); ok && after.Cursor == "" && (s.namespace != "" || !s.kind.Resource().Namespaced) {
 		return slices.Values([]fsm.Record{from.Get(s.kind, s.namespace, name)})
 	}
-	tasks := s.taskIndex(from)
-	if tasks == nil {
-		return from.List(s.kind, s.namespace, after.Cursor)
-	}
-	return func(yield func(fsm.Record) bool) {
-		for task := range tasks {
-			if task.ID > after.TaskID && !yield(task) {
-				return
-			}
-		}
-	}
-}
-
-func (s *selection) taskIndex(from snapshot) iter.Seq[*fsm.Task] {
 	if s.kind != api.KindTask {
-		return nil
+		return from.List(s.kind, s.namespace, after.Cursor)
 	}
 	view := from.(*fsm.View)
 	if node, ok := s.FieldSelector.RequiresExactMatch("spec.node"); ok {
-		return view.TasksOn(node)
+		return func(yield func(fsm.Record) bool) {
+			for task := range view.TasksOn(node) {
+				if task.ID > after.TaskID && !yield(task) {
+					return
+				}
+			}
+		}
 	}
 	workload, ok := s.FieldSelector.RequiresExactMatch("spec.workload")
 	if !ok {
 		workload, ok = s.LabelSelector.RequiresExactMatch(api.WorkloadLabel)
 	}
-	if ok && s.namespace != "" {
-		return view.TasksOf(s.namespace, workload)
+	if ok && len(validation.IsDNS1123Subdomain(workload)) > 0 {
+		return func(func(fsm.Record) bool) {}
+	} else if ok {
+		return tasksOfWorkload(view, s.namespace, workload, after.Cursor)
 	}
-	return nil
+	return view.List(s.kind, s.namespace, after.Cursor)
+}
+
+// tasksOfWorkload is View.List for the tasks of workloads with one name. It seeks past those of all others.
+func tasksOfWorkload(view *fsm.View, namespace, workload, cursor string) iter.Seq[fsm.Record] {
+	return func(yield func(fsm.Record) bool) {
+		for seek := true; seek; {
+			seek = false
+			for record := range view.List(api.KindTask, namespace, cursor) {
+				if has := record.(*fsm.Task).Template; has.Workload != workload {
+					// A workload's key is the cursor before its first task, and no name sorts after "~".
+					if seek, cursor = true, api.Key(has.Namespace, "~"); has.Workload < workload {
+						cursor = api.Key(has.Namespace, workload)
+					}
+					break
+				}
+				if !yield(record) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // parseVersion returns 0 for "".

@@ -165,8 +165,8 @@ func (c *call) write(wanted change, old fsm.Record) (result fsm.Result, err erro
 		return result, err
 	}
 	api.Default(obj)
-	owners := obj.GetManagedFields()
-	obj.SetManagedFields(nil) // the field manager judges them, and takes [{}] as a request to clear them
+	owners := append([]metav1.ManagedFieldsEntry(nil), obj.GetManagedFields()...) // nil if empty: [] clears nothing
+	obj.SetManagedFields(nil)                                                     // the field manager judges them, and takes [{}] as a request to clear them
 	if err := c.admit(obj, live); err != nil {
 		return result, err
 	}
@@ -197,11 +197,15 @@ func (c *call) identify(obj, live api.Object) error {
 		meta.GenerateName = stored.GenerateName
 	}
 	if c.verb != verbCreate {
-		if meta.UID != "" && meta.UID != stored.UID {
-			return c.conflict(fmt.Errorf("its uid is %q, not %q", stored.UID, meta.UID))
-		}
-		if live != nil && meta.ResourceVersion != "" && meta.ResourceVersion != stored.ResourceVersion {
+		switch otherUID := meta.UID != "" && meta.UID != stored.UID; {
+		case live != nil && meta.ResourceVersion != "" && meta.ResourceVersion != stored.ResourceVersion:
 			return c.conflict(errModified)
+		case otherUID && live != nil && c.verb == verbPatch:
+			return c.invalid(field.ErrorList{field.Invalid(field.NewPath("metadata", "uid"), meta.UID, "field is immutable")})
+		case otherUID:
+			return c.conflict(fmt.Errorf("its uid is %q, not %q", stored.UID, meta.UID))
+		case live != nil && stored.DeletionTimestamp == nil && meta.DeletionTimestamp != nil:
+			return c.invalid(field.ErrorList{field.Invalid(field.NewPath("metadata", "deletionTimestamp"), meta.DeletionTimestamp, "only a deletion sets it")})
 		}
 	}
 	meta.Namespace, meta.SelfLink = c.namespace, "" //nolint:staticcheck // it is cleared because it is obsolete

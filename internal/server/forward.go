@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"berth.dev/berth/fsm"
+	"berth.dev/berth/internal/apiserver"
 	"berth.dev/berth/internal/server/quorum"
 )
 
@@ -68,7 +69,7 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, who caller, rou
 	// The proxy closes the body, which another attempt may need.
 	attempt := r.WithContext(ctx)
 	attempt.Body = io.NopCloser(r.Body)
-	proxy.ServeHTTP(w, attempt)
+	proxy.ServeHTTP(apiserver.CutOffStalls(w, r), attempt)
 	switch {
 	case failure == nil:
 		return nil
