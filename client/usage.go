@@ -12,3 +12,13 @@ func (c *Client) Usage(ctx context.Context) (*api.FleetUsage, error) {
 	usage := new(api.FleetUsage)
 	return result(usage, c.call(ctx, &request{method: http.MethodGet, path: groupPath + "/usage"}, usage))
 }
+
+// NodeMetrics measures a node and its tasks now, and returns the figures in Prometheus' text format.
+func (c *Client) NodeMetrics(ctx context.Context, node string) ([]byte, error) {
+	path, err := c.objectPath(api.KindNode, "", node)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := c.send(ctx, &request{method: http.MethodGet, path: path + "/metrics", accept: "*/*"})
+	return answer.data, err
+}

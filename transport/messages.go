@@ -111,6 +111,8 @@ type LogRequest struct {
 	Stream  uint64         `msgpack:"s"`
 	Task    uint64         `msgpack:"t"`
 	Options api.LogOptions `msgpack:"o"`
+	// Metrics asks for the node's metrics, in place of a task's output.
+	Metrics bool `msgpack:"m,omitempty"`
 }
 
 // EndpointsAnswer answers the EndpointsQuery with the same ID.

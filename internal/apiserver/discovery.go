@@ -42,6 +42,9 @@ func fixedRoutes() map[string]map[string]handler {
 	get("/healthz", (*call).live)
 	get("/readyz", (*call).ready)
 	get("/openapi/v2", (*call).openAPIV2)
+	for path, h := range monitoringRoutes() {
+		get(path, h)
+	}
 	get(openAPIPrefix, (*call).openAPIIndex)
 	for _, group := range []string{"", api.Group} {
 		get(prefixOf(group), func(c *call) error { return writeJSON(c.w, http.StatusOK, resourceList(group, c.discovered(group)...)) })

@@ -34,7 +34,7 @@ var (
 	usersResource   = api.Resource{Group: api.Group, Plural: "users"}
 	historyResource = api.Resource{Group: api.Group, Plural: "history", Namespaced: true}
 
-	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, usersResource, historyResource, usageResource)
+	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, usersResource, historyResource, usageResource, targetsResource, nodeTargetsResource)
 )
 
 // target is what a request asks to do, and to what.
@@ -73,7 +73,7 @@ func parseTarget(r *http.Request, query url.Values) (t target, ok bool) {
 	t.name, t.sub, t.index = tail[0], tail[1], tail[2]
 	switch {
 	case t.namespace != "" && !t.resource.Namespaced,
-		t.namespace == "" && t.resource.Namespaced && (t.name != "" || t.resource.Kind == ""),
+		t.namespace == "" && t.resource.Namespaced && (t.name != "" || t.resource.Kind == "" && t.resource.Plural != targetsResource.Plural),
 		t.name != "" && t.resource.Kind == "",
 		(t.sub == "bindings") != (t.index != ""):
 		return target{}, false
@@ -172,12 +172,15 @@ func routes() map[string]verbs {
 		"tasks/log":          {verbGet: (*call).logs},
 		"commits":            all(),
 		"nodes":              all().without(verbCreate),
+		"nodes/metrics":      {verbGet: (*call).nodeMetrics},
 		"revocations":        all(),
 		"namespaces":         all().without(verbDeleteAll),
 		"secrets":            all(),
 		"events":             all(),
 		"status":             {verbList: (*call).status},
 		"tokens":             {verbCreate: (*call).createToken},
+		"targets":            {verbList: (*call).targets},
+		"nodetargets":        {verbList: (*call).nodeTargets},
 		"usage":              {verbList: (*call).usage},
 		"users":              {verbCreate: (*call).createUser},
 		"history":            {verbList: (*call).history},

@@ -49,6 +49,7 @@ type Leader interface {
 	// Why explains the workload, or failing that the task, with this name.
 	Why(ctx context.Context, namespace, name string) (*api.Explanation, error)
 	Logs(ctx context.Context, task *fsm.Task, options api.LogOptions) (io.ReadCloser, error)
+	NodeMetrics(ctx context.Context, node string) (io.ReadCloser, error)
 	Events() *events.Ring
 }
 
@@ -57,6 +58,8 @@ type Config struct {
 	Cluster Cluster
 	Secrets *transport.ClusterSecret
 	Logger  hclog.Logger
+	// Metrics, if set, answers /metrics.
+	Metrics http.Handler
 }
 
 // Server is the API's http.Handler. See WithUser and Local.
@@ -67,6 +70,8 @@ type Server struct {
 	routes  map[string]verbs
 	fixed   map[string]map[string]handler
 
+	metricsHandler http.Handler
+
 	paged   pagedViews
 	encoded encodedCache
 	editing objectLocks
@@ -74,7 +79,7 @@ type Server struct {
 
 // New returns a server. It starts nothing in the background.
 func New(config Config) *Server {
-	return &Server{cluster: config.Cluster, secrets: config.Secrets, logger: config.Logger, routes: routes(), fixed: fixedRoutes()}
+	return &Server{cluster: config.Cluster, secrets: config.Secrets, logger: config.Logger, metricsHandler: config.Metrics, routes: routes(), fixed: fixedRoutes()}
 }
 
 // call is one request.
@@ -140,7 +145,7 @@ func (c *call) serveTarget() (err error) {
 	if denial := c.user.denial(c.target); denial != "" {
 		return c.forbidden(c.verb+" "+c.path(), denial)
 	}
-	if c.sub != "log" {
+	if c.sub != "log" && c.sub != "metrics" {
 		if c.form, err = c.negotiate(); err != nil {
 			return err
 		}

@@ -161,5 +161,10 @@ func (c *Cluster) Logs(_ context.Context, _ *fsm.Task, options api.LogOptions) (
 	return c.Output(options), nil
 }
 
+// NodeMetrics is Logs, with no options.
+func (c *Cluster) NodeMetrics(ctx context.Context, _ string) (io.ReadCloser, error) {
+	return c.Logs(ctx, nil, api.LogOptions{})
+}
+
 // Events implements apiserver.Leader.
 func (c *Cluster) Events() *events.Ring { return c.ring }

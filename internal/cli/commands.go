@@ -32,6 +32,7 @@ func (a *app) sections() []section {
 		{"Look at it", []*cobra.Command{
 			a.statusCommand(),
 			a.getCommand(),
+			a.topCommand(),
 			a.describeCommand(),
 			a.whyCommand(),
 			a.logsCommand(),

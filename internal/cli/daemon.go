@@ -38,8 +38,8 @@ func withVariables(cmd *cobra.Command) *cobra.Command {
 
 // memberFlags are those that a server and an agent share.
 type memberFlags struct {
-	name, dataDir, bind, advertise, logLevel string
-	join                                     []string
+	name, dataDir, bind, advertise, logLevel, logFormat string
+	join                                                []string
 }
 
 func (f *memberFlags) add(flags *pflag.FlagSet, role string) {
@@ -50,6 +50,7 @@ func (f *memberFlags) add(flags *pflag.FlagSet, role string) {
 	flags.StringVar(&f.advertise, "advertise", "", "the HOST:PORT at which other members reach it (default from --bind)")
 	flags.StringSliceVar(&f.join, "join", nil, "addresses or DNS names of any members, separated by commas")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text, or json for one object a line")
 }
 
 // check refuses what could never work, and tidies the list to join.
@@ -62,6 +63,9 @@ func (f *memberFlags) check() (err error) {
 	}
 	if hclog.LevelFromString(f.logLevel) == hclog.NoLevel {
 		return usagef("--log-level: use debug, info, warn or error, not %q", f.logLevel)
+	}
+	if f.logFormat != "text" && f.logFormat != "json" {
+		return usagef("--log-format: use text or json, not %q", f.logFormat)
 	}
 	for flag, address := range map[string]string{"--bind": f.bind, "--advertise": f.advertise} {
 		if _, _, err := transport.SplitAddress(address, transport.DefaultPort); err != nil {
@@ -91,5 +95,5 @@ func dialAddresses(flag string, given []string) (addresses []string, err error) 
 }
 
 func (f *memberFlags) logger(output io.Writer) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Name: f.name, Level: hclog.LevelFromString(f.logLevel), Output: output})
+	return hclog.New(&hclog.LoggerOptions{Name: f.name, Level: hclog.LevelFromString(f.logLevel), Output: output, JSONFormat: f.logFormat == "json"})
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
@@ -31,6 +32,8 @@ type Config struct {
 	Gossip  Gossip
 	Secrets fsm.Opener
 	Logger  hclog.Logger
+	// Planned, if set, hears how long each plan took to make.
+	Planned func(time.Duration)
 }
 
 // Leader is one term of leadership.

@@ -31,24 +31,33 @@ type logRequest struct {
 
 // Logs returns a task's output, from its node.
 func (l *Leader) Logs(ctx context.Context, task *fsm.Task, options api.LogOptions) (io.ReadCloser, error) {
+	options.Follow = options.Follow && task.Live()
+	return l.streamFrom(ctx, task.Node, &transport.LogRequest{Task: task.ID, Options: options})
+}
+
+// NodeMetrics returns what a node measures of itself and its tasks.
+func (l *Leader) NodeMetrics(ctx context.Context, node string) (io.ReadCloser, error) {
+	return l.streamFrom(ctx, node, &transport.LogRequest{Metrics: true})
+}
+
+func (l *Leader) streamFrom(ctx context.Context, node string, wanted *transport.LogRequest) (io.ReadCloser, error) {
 	ctx, cancel := context.WithTimeout(ctx, logDialTimeout)
 	defer cancel()
-	s, err := l.awaitSession(ctx, task.Node)
+	s, err := l.awaitSession(ctx, node)
 	if err != nil {
 		return nil, err
 	}
-	request := logRequest{task.Node, make(chan io.ReadCloser, 1)}
-	stream := l.logs.expect(request)
-	defer l.logs.withdraw(stream, request)
-	options.Follow = options.Follow && task.Live()
-	s.answer(ctx, &transport.LeaderMessage{Logs: &transport.LogRequest{Stream: stream, Task: task.ID, Options: options}})
+	request := logRequest{node, make(chan io.ReadCloser, 1)}
+	wanted.Stream = l.logs.expect(request)
+	defer l.logs.withdraw(wanted.Stream, request)
+	s.answer(ctx, &transport.LeaderMessage{Logs: wanted})
 	select {
 	case body := <-request.arrived:
 		return body, nil
 	case <-s.ctx.Done():
 	case <-ctx.Done():
 	}
-	return nil, unreachable(task.Node)
+	return nil, unreachable(node)
 }
 
 // awaitSession gives a node that is on its way, as after an election, a moment to connect.

@@ -34,6 +34,9 @@ func (l *Leader) plan(ctx context.Context) error {
 		plan := p.Plan(now)
 		l.heldNodes.Store(int64(p.HeldNodes()))
 		if plan != nil {
+			if l.config.Planned != nil {
+				l.config.Planned(time.Since(now))
+			}
 			result, err := l.propose(ctx, &fsm.Command{Plan: plan})
 			if err != nil {
 				return err

@@ -35,7 +35,7 @@ func (s *server) Linearize(ctx context.Context) error {
 
 func (s *server) Propose(ctx context.Context, command *fsm.Command) (fsm.Result, error) {
 	if here := s.router.route().here; here != nil {
-		return here.term.Propose(ctx, command)
+		return s.monitor.Timed(here.term.Propose)(ctx, command)
 	}
 	return fsm.Result{}, fsm.ErrNotLeader
 }

@@ -18,8 +18,9 @@ const leaderRestartPause = 250 * time.Millisecond
 
 // lead runs the leader's loops until the term ends.
 func (s *server) lead(ctx context.Context, term *quorum.Term) {
+	go s.monitor.Follow(ctx)
 	for {
-		loops := leader.New(leader.Config{State: s.state, Propose: term.Propose, Gossip: s.gossip, Secrets: s.config.Secret, Logger: s.log.Named("leader")})
+		loops := leader.New(leader.Config{State: s.state, Propose: s.monitor.Timed(term.Propose), Planned: s.monitor.Planned, Gossip: s.gossip, Secrets: s.config.Secret, Logger: s.log.Named("leader")})
 		s.router.setHere(&leadership{term, loops})
 		err := loops.Run(ctx)
 		s.router.setHere(nil)

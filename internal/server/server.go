@@ -18,6 +18,7 @@ import (
 	"berth.dev/berth/gossip"
 	"berth.dev/berth/internal/agent"
 	"berth.dev/berth/internal/apiserver"
+	"berth.dev/berth/internal/server/monitor"
 	"berth.dev/berth/internal/server/quorum"
 	"berth.dev/berth/transport"
 )
@@ -52,6 +53,7 @@ type server struct {
 	gossip    *gossip.Pool
 	quorum    *quorum.Quorum
 	router    *router
+	monitor   *monitor.Monitor
 	api       http.Handler
 	// serving ends when the server has left the quorum.
 	serving context.Context
@@ -95,7 +97,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		},
 		Stream: func() raft.StreamLayer { return s.transport.Raft(s.gossip.ServerAddress) },
 	})
-	s.api = apiserver.New(apiserver.Config{Cluster: s, Secrets: config.Secret, Logger: s.log.Named("api")})
+	s.monitor = monitor.New(s.state, s.quorum)
+	s.api = apiserver.New(apiserver.Config{Metrics: s.monitor, Cluster: s, Secrets: config.Secret, Logger: s.log.Named("api")})
 	return s.serve(ctx)
 }
 

@@ -39,6 +39,11 @@ type Node interface {
 	Vitals() (load *float64, freeMemory *int64)
 }
 
+// Measured is a Node that has metrics.
+type Measured interface {
+	WriteMetrics(io.Writer) error
+}
+
 // Config describes a node. It finds the servers through Pool or Servers if one is set, and
 // otherwise through a port and a gossip member of its own.
 type Config struct {

@@ -122,6 +122,9 @@ func (s *session) sendLogs(ctx context.Context, request *transport.LogRequest) {
 			if open > maxLogStreams {
 				return fmt.Errorf("node %s already serves %d log streams", s.link.config.Name, maxLogStreams)
 			}
+			if node, ok := s.node.(Measured); ok && request.Metrics {
+				return node.WriteMetrics(w)
+			}
 			return s.node.WriteLogs(ctx, request.Task, request.Options, w)
 		})
 		if err != nil {

@@ -1,0 +1,150 @@
+package apiserver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"slices"
+	"strconv"
+	"strings"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
+)
+
+const (
+	profilesPath = "/debug/pprof"
+	// maxNodeMetrics bounds what one node can make the leader hold.
+	maxNodeMetrics = 8 << 20
+)
+
+var (
+	targetsResource     = api.Resource{Group: api.Group, Plural: "targets", Namespaced: true}
+	nodeTargetsResource = api.Resource{Group: api.Group, Plural: "nodetargets"}
+)
+
+// monitoringRoutes are about the one server that answers.
+func monitoringRoutes() map[string]handler {
+	profile := func(serve http.HandlerFunc) handler {
+		return func(c *call) error {
+			if c.user.Role != Admin || c.user.Namespace != "" {
+				return c.forbidden("profile a server", "that is for admins of the whole cluster")
+			}
+			serve(c.w, c.r)
+			return nil
+		}
+	}
+	routes := map[string]handler{
+		"/metrics":                (*call).metrics,
+		profilesPath + "/profile": profile(pprof.Profile),
+		profilesPath + "/trace":   profile(pprof.Trace),
+	}
+	for _, name := range []string{"", "/allocs", "/goroutine", "/goroutineleak", "/heap", "/threadcreate"} {
+		routes[profilesPath+name] = profile(pprof.Index)
+	}
+	return routes
+}
+
+// metrics names nodes and every namespace's workloads, so it is for those who may list Nodes.
+func (c *call) metrics() error {
+	if denial := c.user.denial(target{verb: verbList, resource: api.KindNode.Resource()}); denial != "" {
+		return c.forbidden("read metrics", denial)
+	}
+	if c.metricsHandler == nil {
+		return errNoRoute
+	}
+	c.metricsHandler.ServeHTTP(c.w, c.r)
+	return nil
+}
+
+// nodeMetrics relays an agent's metrics, so that no node needs a port for them.
+func (c *call) nodeMetrics() error {
+	if _, err := c.existing(); err != nil {
+		return err
+	}
+	leader, err := c.leader()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.r.Context(), requestTimeout)
+	defer cancel()
+	stream, err := leader.NodeMetrics(ctx, c.name)
+	if err != nil {
+		return logsError(err)
+	}
+	context.AfterFunc(ctx, func() { stream.Close() })
+	var text bytes.Buffer
+	if _, err := io.CopyN(&text, stream, maxNodeMetrics); err == nil {
+		return logsError(fmt.Errorf("the metrics of node %s are over %d bytes", c.name, maxNodeMetrics))
+	} else if !errors.Is(err, io.EOF) {
+		return logsError(err)
+	}
+	writeEncoded(c.w, http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", text.Bytes())
+	return nil
+}
+
+// targetGroup is an item of Prometheus' HTTP service discovery.
+type targetGroup struct {
+	Targets []string          `json:"targets"`
+	Labels  map[string]string `json:"labels"`
+}
+
+// metaLabels gives an object's labels the names that Prometheus allows.
+func metaLabels(labels map[string]string) map[string]string {
+	meta := map[string]string{}
+	for key, value := range labels {
+		meta["__meta_berth_label_"+strings.ToLower(api.EnvName(key))] = value
+	}
+	return meta
+}
+
+// targets lists the ports of ready tasks, or only those with the name in the query.
+func (c *call) targets() error {
+	if err := c.linearize(); err != nil {
+		return err
+	}
+	view, wanted := c.cluster.State().View(), c.query.Get("port")
+	groups := []targetGroup{}
+	for w := range fsm.All[*fsm.Workload](view, c.namespace) {
+		for task := range view.TasksOf(w.Meta.Namespace, w.Meta.Name) {
+			if !task.Serving() || task.Binding == nil || wanted != "" && task.Binding.Ports[wanted] == 0 {
+				continue
+			}
+			for _, endpoint := range task.Object().(*api.Task).Endpoints() {
+				if endpoint.Port == 0 || wanted != "" && endpoint.Name != wanted {
+					continue
+				}
+				labels := metaLabels(w.Meta.Labels)
+				labels["__meta_berth_port"], labels["__meta_berth_index"] = endpoint.Name, strconv.Itoa(int(task.Index))
+				labels["namespace"], labels["workload"], labels["task"], labels["node"] = w.Meta.Namespace, w.Meta.Name, endpoint.Task, task.Node
+				groups = append(groups, targetGroup{[]string{net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port)))}, labels})
+			}
+		}
+	}
+	return writeJSON(c.w, http.StatusOK, groups)
+}
+
+// nodeTargets lists where each node's metrics are: at the leader.
+func (c *call) nodeTargets() error {
+	if err := c.linearize(); err != nil {
+		return err
+	}
+	status := c.cluster.Status(c.r.Context())
+	leader := slices.IndexFunc(status.Servers, func(s api.ServerStatus) bool { return s.Name == status.Leader && s.Healthy })
+	if leader < 0 {
+		return fsm.ErrNotLeader
+	}
+	groups := []targetGroup{}
+	for n := range fsm.All[*fsm.Node](c.cluster.State().View(), "") {
+		labels := metaLabels(n.Header().Labels)
+		labels["__metrics_path__"] = groupPrefix + "/nodes/" + n.Key() + "/metrics"
+		labels["instance"], labels["node"] = n.Key(), n.Key()
+		groups = append(groups, targetGroup{[]string{status.Servers[leader].Address}, labels})
+	}
+	return writeJSON(c.w, http.StatusOK, groups)
+}
