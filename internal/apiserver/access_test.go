@@ -106,7 +106,7 @@ func TestSelfReviews(t *testing.T) {
 	canI(operator, "*", "*", "false")
 	canI(admin, "*", "*", "true")
 	c.as(tenant).do("POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews", `{"spec":{"namespace":"default"}}`).is(201).
-		has("status.resourceRules.*.resources.0", "[workloads tasks commits secrets events status history]")
+		has("status.resourceRules.*.resources.0", "[workloads tasks commits secrets events status history targets]")
 }
 
 func TestSecretsAreSealedWhole(t *testing.T) {
