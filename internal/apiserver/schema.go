@@ -91,6 +91,8 @@ func commentsOf(doc *ast.CommentGroup, declared ast.Expr) map[string]string {
 type schemaBuilder struct {
 	comments map[string]map[string]string
 	built    map[string]*spec.Schema
+	// text, if set, gives the schema of each string type.
+	text func(reflect.Type) *spec.Schema
 }
 
 // schemaName follows Kubernetes: the import path with its domain reversed, then the type.
@@ -171,6 +173,9 @@ func (b schemaBuilder) of(t reflect.Type) *spec.Schema {
 	case reflect.Map:
 		return spec.MapProperty(b.of(t.Elem()))
 	case reflect.String:
+		if b.text != nil {
+			return b.text(t)
+		}
 		return spec.StringProperty()
 	case reflect.Bool:
 		return spec.BoolProperty()

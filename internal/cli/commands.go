@@ -52,6 +52,7 @@ func (a *app) sections() []section {
 		}},
 
 		{"Other", []*cobra.Command{
+			a.schemaCommand(),
 			a.versionCommand(),
 			a.keeperCommand(),
 		}},

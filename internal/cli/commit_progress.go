@@ -150,7 +150,7 @@ func (r *release) progressed(progress client.CommitProgress) error {
 	counts := fmt.Sprintf("%s wanted: %d up to date, %d ready", count(desired, "task"), updated, ready)
 	if desired > 0 && counts != r.counts && time.Since(r.countedAt) >= countsEvery && !progress.Commit.Status.Phase.Finished() {
 		r.counts, r.countedAt = counts, time.Now()
-		r.app.progressf("%s", counts)
+		r.app.showProgress(float64(min(updated, ready))/float64(desired), counts)
 	}
 	return nil
 }

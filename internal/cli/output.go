@@ -40,6 +40,9 @@ func (a *app) structured() bool { return a.output == formatJSON || a.output == f
 
 // printData writes a value as JSON, or as YAML if -o asks for that.
 func (a *app) printData(value any) error {
+	a.printing.Lock()
+	a.eraseProgress()
+	a.printing.Unlock()
 	if a.output == formatYAML {
 		text, err := yaml.Marshal(value)
 		if err != nil {
@@ -82,6 +85,7 @@ func count[N int | int32](n N, noun string) string {
 func (a *app) printf(format string, args ...any) {
 	a.printing.Lock()
 	defer a.printing.Unlock()
+	a.eraseProgress()
 	fmt.Fprintln(a.stdout, escapeLines(fmt.Sprintf(format, args...)))
 }
 
@@ -89,6 +93,7 @@ func (a *app) printf(format string, args ...any) {
 func (a *app) progressf(format string, args ...any) {
 	a.printing.Lock()
 	defer a.printing.Unlock()
+	a.eraseProgress()
 	fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...)))
 }
 

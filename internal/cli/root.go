@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -41,6 +40,7 @@ type app struct {
 	contextNamespace string     // the kubeconfig's, once connect has read it
 	outcomes         []outcome  // for -o json and yaml
 	printing         sync.Mutex // held for each write by a command that has several goroutines
+	progressShown    bool       // the terminal's last line is one of showProgress
 }
 
 // exitError ends the program with a code other than exitFailed. With a nil err, nothing is printed.
@@ -77,7 +77,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		code = exitUsage
 	}
 	if err != nil {
-		a.progressf("berth: %s", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  "))
+		a.printError(err)
 		if code == exitUsage {
 			a.progressf("Usage: %s\nSee '%s --help'.", cmd.UseLine(), cmd.CommandPath())
 		}
@@ -86,15 +86,14 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 }
 
 // markStart notes when a command's own code begins. Any error before that is one of usage.
-func markStart(cmd *cobra.Command, started *bool) {
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*started = true
-			return run(cmd, args)
+func markStart(root *cobra.Command, started *bool) {
+	for _, cmd := range commandsUnder(root) {
+		if run := cmd.RunE; run != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) error {
+				*started = true
+				return run(cmd, args)
+			}
 		}
-	}
-	for _, child := range cmd.Commands() {
-		markStart(child, started)
 	}
 }
 
@@ -127,6 +126,10 @@ func (a *app) rootCommand() *cobra.Command {
 		root.SetHelpCommandGroupID(s.title)
 		root.SetCompletionCommandGroupID(s.title)
 	}
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"}) // it has just been added
+	completion.Example = "  source <(berth completion bash)\n  berth completion fish > ~/.config/fish/completions/berth.fish"
+	a.addCompletions(root)
 	return root
 }
 

@@ -87,12 +87,10 @@ func (a *app) topNodes(ctx context.Context, c *client.Client) error {
 
 // gauge writes "25% of 8", and on a terminal a bar before it.
 func (a *app) gauge(share float64, total string) string {
-	const width = 8
 	if !isTerminal(a.stdout) {
 		return fmt.Sprintf("%.0f%% of %s", 100*share, total)
 	}
-	filled := int(min(1, max(0, share))*width + 0.5)
-	return fmt.Sprintf("%s%s %3.0f%% of %s", strings.Repeat("█", filled), strings.Repeat("░", width-filled), 100*share, total)
+	return fmt.Sprintf("%s %3.0f%% of %s", bar(share, 8), 100*share, total)
 }
 
 func roughly(bytes int64) string {
