@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -19,18 +20,33 @@ import (
 
 var listedTasks = flag.Int("tasks", 5000, "how many tasks TestAListOfTasksStreams lists")
 
+func proxyTo(t *testing.T, leader http.Handler) httputil.ReverseProxy {
+	return httputil.ReverseProxy{
+		Rewrite:   func(p *httputil.ProxyRequest) { p.Out.URL.Scheme, p.Out.URL.Host = "http", "leader" },
+		Transport: httptest.NewTestServer(t, leader).Client().Transport,
+	}
+}
+
+func TestARelayedWatchEndsAfterAWholeEvent(t *testing.T) {
+	proxy := proxyTo(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"type":"ADDED","object":{"metadata":{"name":"large"},"spec":"%0100000d"}}`+"\n"+`{"type":"MODI`, 0)
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
+	}))
+	changes := caller{t: t, handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { apiserver.Relay(proxy, w, r) })}.watch(workloads + "?")
+	changes.next("ADDED large")
+	changes.ends()
+}
+
 // A server that relays a watch must not wait for ever on its reader, nor end a watch that is only quiet.
 func TestStalledWatcherIsCutOffByARelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCaller(t)
-		proxy := httputil.ReverseProxy{
-			Rewrite:   func(p *httputil.ProxyRequest) { p.Out.URL.Scheme, p.Out.URL.Host = "http", "leader" },
-			Transport: httptest.NewTestServer(t, c.handler).Client().Transport,
-		}
+		proxy := proxyTo(t, c.handler)
 		relay, ended := c, make(chan struct{}, 2)
 		relay.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer func() { ended <- struct{}{} }()
-			proxy.ServeHTTP(apiserver.CutOffStalls(w, r), r)
+			apiserver.Relay(proxy, w, r)
 		})
 		defer stallWatch(t, relay.handler).Close()
 		prompt := relay.watch(workloads + "?")

@@ -69,7 +69,7 @@ func (s *server) forward(w http.ResponseWriter, r *http.Request, who caller, rou
 	// The proxy closes the body, which another attempt may need.
 	attempt := r.WithContext(ctx)
 	attempt.Body = io.NopCloser(r.Body)
-	proxy.ServeHTTP(apiserver.CutOffStalls(w, r), attempt)
+	apiserver.Relay(proxy, w, attempt)
 	switch {
 	case failure == nil:
 		return nil
