@@ -25,7 +25,7 @@ type CommitSpec struct {
 	Deadline Duration `json:"deadline,omitempty"`
 }
 
-// CommitWorkload is one workload of a plan. Its labels and annotations are added to those already there.
+// CommitWorkload is one workload of a plan. Its labels and annotations replace those that the last commit or apply gave.
 type CommitWorkload struct {
 	Name        string            `json:"name"`
 	Labels      map[string]string `json:"labels,omitempty"`

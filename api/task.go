@@ -79,7 +79,8 @@ const (
 	StopMisplaced  StopReason = "Misplaced" // its node no longer meets a placement rule, or lost its device
 	StopRevoked    StopReason = "Revoked"   // by a revocation or a lowered tier
 	StopNodeLost   StopReason = "NodeLost"
-	StopGang       StopReason = "Gang" // another member of its gang ended
+	StopSuperseded StopReason = "Superseded" // a later task has taken over its state
+	StopGang       StopReason = "Gang"       // another member of its gang ended
 )
 
 // TaskName is the name of the task with this id.

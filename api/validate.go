@@ -131,6 +131,9 @@ func (c *checker) labels(path *field.Path, labels map[string]string) {
 
 func (c *checker) commitSpec(spec *CommitSpec, path *field.Path) {
 	c.positiveDuration(path.Child("deadline"), spec.Deadline)
+	if spec.Revert != nil && (spec.Prune || len(spec.Workloads) > 0) {
+		c.forbidden(path.Child("revert"), "a revert plans the whole catalog; leave out workloads and prune")
+	}
 	names := map[string]bool{}
 	for at, w := range c.list(path.Child("workloads"), spec.Workloads, MaxCommitWorkloads) {
 		c.form(at.Child("name"), w.Name, workloadName(w.Name, false))

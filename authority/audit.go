@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+
+	"berth.dev/berth/api"
 )
 
 // Catalog is the spec of each workload, in JSON, as of one head.
@@ -13,29 +15,85 @@ type Catalog struct {
 	Specs map[string][]byte
 }
 
+// Anchor is what a Commit's own record says of the link that it appended.
+type Anchor struct {
+	Commit string
+	Head   Head
+	// Leader admitted the Commit.
+	Leader   api.LeaderProof
+	Timeline Timeline
+	Roster   Roster
+	Receipts []Receipt
+	// Planned has the spec that the plan gives each workload, as far as the record keeps it.
+	Planned map[string][]byte
+}
+
+// Chain is everything that is stored of one catalog.
+type Chain struct {
+	Baseline, Live Catalog
+	Links          []*Link
+	// Anchors has the Commits that are still kept and that changed the catalog.
+	Anchors []Anchor
+	// Sequence is the index of the last entry applied.
+	Sequence uint64
+}
+
 // Audit replays the links on the baseline, and names the first that is wrong.
 // The result must be the live catalog.
-func Audit(baseline Catalog, links []*Link, live Catalog) error {
+func (c Chain) Audit() error {
 	specs := map[string][]byte{}
 	var digest Digest
-	for name, spec := range baseline.Specs {
+	for name, spec := range c.Baseline.Specs {
 		specs[name] = spec
 		digest = digest.swap(name, nil, spec)
 	}
-	if digest != baseline.Head.Digest {
-		return fmt.Errorf("the baseline at version %d does not match its digest", baseline.Head.Version)
+	if digest != c.Baseline.Head.Digest {
+		return fmt.Errorf("the baseline at version %d does not match its digest", c.Baseline.Head.Version)
 	}
-	head, term := baseline.Head, uint64(0)
-	for _, link := range links {
-		if err := replay(link, head, term, specs); err != nil {
+	anchors := map[uint64]Anchor{}
+	for _, anchor := range c.Anchors {
+		anchors[anchor.Head.Version] = anchor
+	}
+	head, term := c.Baseline.Head, uint64(0)
+	for _, link := range c.Links {
+		err := replay(link, head, term, specs)
+		if anchor, kept := anchors[link.Head.Version]; err == nil && kept {
+			err = anchor.check(link)
+		}
+		if err == nil && link.Head.Sequence > c.Sequence {
+			err = errors.New("it claims an append that has not happened")
+		}
+		if err != nil {
 			return fmt.Errorf("link %d: %w", head.Version+1, err)
 		}
 		head, term = link.Head, link.Origin.Leader.Term
 	}
-	if head != live.Head || !maps.EqualFunc(specs, live.Specs, bytes.Equal) {
+	for _, anchor := range c.Anchors {
+		if anchor.Head.Version > head.Version {
+			return fmt.Errorf("link %d: commit %s appended it, and it is missing", anchor.Head.Version, anchor.Commit)
+		}
+	}
+	if head != c.Live.Head || !maps.EqualFunc(specs, c.Live.Specs, bytes.Equal) {
 		return fmt.Errorf("the live catalog is not the one that link %d ends in", head.Version)
 	}
 	return nil
+}
+
+func (a Anchor) check(link *Link) error {
+	switch {
+	case link.Origin.Commit != a.Commit || link.Head != a.Head:
+		return fmt.Errorf("it is not the append that commit %s records", a.Commit)
+	case link.Origin.Leader != a.Leader:
+		return fmt.Errorf("its leader is not the one that admitted commit %s", a.Commit)
+	case !a.Timeline.lawful() || !a.Timeline.Committed():
+		return fmt.Errorf("commit %s did not reach it through every phase", a.Commit)
+	}
+	for _, change := range link.Changes {
+		if spec, known := a.Planned[change.Workload]; known && !bytes.Equal(spec, change.Spec) {
+			return fmt.Errorf("its spec of %q is not the one that commit %s planned", change.Workload, a.Commit)
+		}
+	}
+	return a.Roster.Check(a.Receipts)
 }
 
 // replay checks one link against its predecessor, and applies it to specs.

@@ -30,3 +30,16 @@ func Cycle(changed []string, after func(workload string) []string) []string {
 	}
 	return nil
 }
+
+// Reaches returns a wanted workload that the given one waits for, however indirectly, or "".
+func Reaches(from string, after func(workload string) []string, wanted func(workload string) bool) string {
+	seen := map[string]bool{}
+	for next := slices.Clone(after(from)); len(next) > 0; next = next[1:] {
+		if name := next[0]; wanted(name) {
+			return name
+		} else if !seen[name] {
+			seen[name], next = true, append(next, after(name)...)
+		}
+	}
+	return ""
+}

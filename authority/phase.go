@@ -8,10 +8,14 @@ import (
 
 // Aborted can be entered only before Committed: after it there is only forward.
 var successors = map[api.CommitPhase][]api.CommitPhase{
-	"":                   {api.CommitPlanned},
-	api.CommitPlanned:    {api.CommitCommitted, api.CommitAborted},
-	api.CommitCommitted:  {api.CommitActivating},
-	api.CommitActivating: {api.CommitActive, api.CommitSuperseded},
+	"":                    {api.CommitPending},
+	api.CommitPending:     {api.CommitPlanned, api.CommitAborted},
+	api.CommitPlanned:     {api.CommitPreparing, api.CommitAborted},
+	api.CommitPreparing:   {api.CommitQuiescing, api.CommitAborted},
+	api.CommitQuiescing:   {api.CommitCutPrepared, api.CommitAborted},
+	api.CommitCutPrepared: {api.CommitCommitted, api.CommitAborted},
+	api.CommitCommitted:   {api.CommitActivating},
+	api.CommitActivating:  {api.CommitActive, api.CommitSuperseded},
 }
 
 // Step is a Commit's entry into a phase, at a time in Unix nanoseconds.
@@ -37,4 +41,22 @@ func (t Timeline) Enter(phase api.CommitPhase, now int64) (Timeline, bool) {
 		return t, false
 	}
 	return append(slices.Clip(t), Step{phase, now}), true
+}
+
+// Abortable reports whether the Commit has yet to change anything.
+func (t Timeline) Abortable() bool { return slices.Contains(successors[t.Phase()], api.CommitAborted) }
+
+// Committed reports whether the Commit has made its append.
+func (t Timeline) Committed() bool {
+	return slices.ContainsFunc(t, func(s Step) bool { return s.Phase == api.CommitCommitted })
+}
+
+// lawful reports whether each phase could follow the one before.
+func (t Timeline) lawful() bool {
+	for i, step := range t {
+		if _, ok := t[:i].Enter(step.Phase, step.Time); !ok {
+			return false
+		}
+	}
+	return true
 }

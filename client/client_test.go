@@ -119,8 +119,8 @@ func TestAwaitCommit(t *testing.T) {
 		started := false
 		final := r.must(r.client.AwaitCommit(ctx, stored, func(progress client.CommitProgress) error {
 			switch {
-			case progress.Commit.Status.Phase == api.CommitPlanned:
-				r.Apply(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{{Namespace: "default", Commit: plan.Name}}}})
+			case progress.Commit.Status.Phase == api.CommitPending:
+				r.Decide("", "")
 			case progress.Workloads["web"] != nil && !started:
 				started = true
 				r.set(dead)

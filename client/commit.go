@@ -47,7 +47,7 @@ func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress f
 		if state.Commit.Status.Phase.Finished() {
 			return state.Commit, nil
 		}
-		if progress != nil && workloads == nil && state.Commit.Status.Phase != api.CommitPlanned {
+		if progress != nil && workloads == nil && state.Commit.Status.Phase == api.CommitActivating {
 			workloads = pump(ctx, c.followWorkloads(ctx, commit))
 		}
 		select {

@@ -218,8 +218,8 @@ func TestHistoryIsBoundedAndStillAudits(t *testing.T) {
 	if history := c.View().History(api.DefaultNamespace); len(history) != authority.KeptLinks || history[0].Version != 21 {
 		t.Errorf("%d links are kept, from version %d", len(history), history[0].Version)
 	}
-	if err := c.View().Audit(api.DefaultNamespace); err != nil {
-		t.Error(err)
+	if audit := c.View().Audit(api.DefaultNamespace); audit.Fault != "" {
+		t.Error(audit.Fault)
 	}
 }
 

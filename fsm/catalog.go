@@ -2,8 +2,6 @@ package fsm
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/authority"
@@ -14,8 +12,8 @@ type catalog struct {
 	Namespace string         `msgpack:"namespace"`
 	Head      authority.Head `msgpack:"head"`
 	Baseline  authority.Head `msgpack:"baseline"`
-	// Planned names the Commits that wait for their append, oldest first. The first holds the catalog.
-	Planned []string `msgpack:"planned"`
+	// Uncommitted names the Commits that wait for their append, oldest first. The first holds the catalog.
+	Uncommitted []string `msgpack:"uncommitted"`
 	// Finished names the finished Commits that are kept, oldest first.
 	Finished []string `msgpack:"finished"`
 }
@@ -40,8 +38,8 @@ func (v *View) catalog(namespace string) catalog {
 func (d *draft) setCatalog(c catalog) { d.catalogs.set(c.Namespace, &c) }
 
 func (d *draft) checkNotHeld(workload *Meta) error {
-	if planned := d.catalog(workload.Namespace).Planned; len(planned) > 0 {
-		return conflict(api.KindWorkload, workload.Name, fmt.Errorf("commit %s holds the catalog; try again when it is committed", planned[0]))
+	if uncommitted := d.catalog(workload.Namespace).Uncommitted; len(uncommitted) > 0 {
+		return conflict(api.KindWorkload, workload.Name, fmt.Errorf("commit %s holds the catalog; try again when it is committed", uncommitted[0]))
 	}
 	return nil
 }
@@ -70,39 +68,7 @@ func (d *draft) appendLink(namespace string, edits []authority.Edit, user, commi
 }
 
 func (d *draft) dropCatalog(namespace string) {
-	prefix := api.Key(namespace, "")
-	for _, key := range slices.Sorted(maps.Keys(maps.Collect(d.links.scan(prefix, "")))) {
-		d.links.delete(key)
-	}
-	for _, key := range slices.Sorted(maps.Keys(maps.Collect(d.baseline.scan(prefix, "")))) {
-		d.baseline.delete(key)
-	}
+	d.links.clear(api.Key(namespace, ""))
+	d.baseline.clear(api.Key(namespace, ""))
 	d.catalogs.delete(namespace)
-}
-
-// History is the kept links of a namespace's chain, oldest first.
-func (v *View) History(namespace string) []api.Link {
-	links := []api.Link{}
-	for l := range v.links.values(api.Key(namespace, "")) {
-		links = append(links, l.Link.Summary())
-	}
-	return links
-}
-
-// Audit replays a namespace's chain against its live catalog.
-func (v *View) Audit(namespace string) error {
-	c, prefix := v.catalog(namespace), api.Key(namespace, "")
-	baseline := authority.Catalog{Head: c.Baseline, Specs: map[string][]byte{}}
-	for key, spec := range v.baseline.scan(prefix, "") {
-		baseline.Specs[key[len(prefix):]] = spec
-	}
-	live := authority.Catalog{Head: c.Head, Specs: map[string][]byte{}}
-	for w := range All[*Workload](v, namespace) {
-		live.Specs[w.Meta.Name] = w.Body
-	}
-	var links []*authority.Link
-	for l := range v.links.values(prefix) {
-		links = append(links, l.Link)
-	}
-	return authority.Audit(baseline, links, live)
 }

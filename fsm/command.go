@@ -32,11 +32,13 @@ type Command struct {
 	Delete    *Delete    `msgpack:"delete,omitempty"`
 	Enrol     *Enrol     `msgpack:"enrol,omitempty"`
 	Unbind    *Unbind    `msgpack:"unbind,omitempty"`
+	Abort     *Abort     `msgpack:"abort,omitempty"`
 
 	// The leader's own operations count only in the term in which they were planned.
-	Plan    *Plan        `msgpack:"plan,omitempty"`
-	Reports []Report     `msgpack:"reports,omitempty"`
-	Nodes   []NodeUpdate `msgpack:"nodes,omitempty"`
+	Plan        *Plan            `msgpack:"plan,omitempty"`
+	Reports     []Report         `msgpack:"reports,omitempty"`
+	Nodes       []NodeUpdate     `msgpack:"nodes,omitempty"`
+	Checkpoints []CheckpointCall `msgpack:"checkpoints,omitempty"`
 }
 
 // Result is what a command did. A command that fails changes nothing.
@@ -48,6 +50,8 @@ type Result struct {
 	Created, Removed bool
 	// Declined lists the starts of a Plan that were not made.
 	Declined []Declined
+	// Checkpoints answers each CheckpointCall.
+	Checkpoints []CheckpointResult
 }
 
 // Bootstrap gives a new cluster its id and its default namespace. A second one does nothing.
@@ -122,6 +126,12 @@ type Unbind struct {
 	Namespace string `msgpack:"namespace"`
 	Workload  string `msgpack:"workload"`
 	Index     int32  `msgpack:"index"`
+}
+
+// Abort ends a Commit that has not been committed.
+type Abort struct {
+	Namespace string `msgpack:"namespace"`
+	Commit    string `msgpack:"commit"`
 }
 
 // Encode returns the bytes for the log: the format version, then the command.

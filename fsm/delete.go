@@ -111,7 +111,7 @@ func (d *draft) finishDeletion(r stored) {
 var namespacedKinds = []api.Kind{api.KindCommit, api.KindWorkload, api.KindSecret}
 
 func (d *draft) emptyNamespace(name string) {
-	for _, commit := range d.catalog(name).Planned {
+	for _, commit := range d.catalog(name).Uncommitted {
 		d.abortCommit(Lookup[*Commit](&d.View, api.Key(name, commit)), api.AbortRefused, "the namespace was deleted")
 	}
 	for _, t := range slices.Collect(d.byWorkload.scan(api.Key(name, ""), "", 0)) {

@@ -24,6 +24,8 @@ type draft struct {
 	// so that a thousand task changes cost their workload one revision.
 	edited      map[string]*Workload
 	editedOrder []string
+	// quieter has the namespaces in which the current command has seen a task quiesce or end.
+	quieter []string
 }
 
 func (v *View) draft() *draft {
@@ -36,7 +38,7 @@ func (d *draft) applyEntry(entry Entry) Result {
 	if err != nil {
 		return Result{Err: err}
 	}
-	if c.Leader.Term != entry.Term && (c.Plan != nil || c.Reports != nil || c.Nodes != nil) {
+	if c.Leader.Term != entry.Term && (c.Plan != nil || c.Reports != nil || c.Nodes != nil || c.Checkpoints != nil) {
 		return Result{Err: ErrStaleTerm}
 	}
 	c.Leader.Term = entry.Term
@@ -56,6 +58,10 @@ func (d *draft) apply(c *Command, index uint64) (result Result) {
 		result = d.enrol(c.Enrol)
 	case c.Unbind != nil:
 		result = d.unbind(c.Unbind)
+	case c.Abort != nil:
+		result = d.abort(c.Abort)
+	case c.Checkpoints != nil:
+		result.Checkpoints = d.callCheckpoints(c.Checkpoints)
 	case c.Plan != nil:
 		result.Declined = d.applyPlan(c.Plan)
 	case c.Reports != nil:
@@ -66,6 +72,7 @@ func (d *draft) apply(c *Command, index uint64) (result Result) {
 		result.Err = errors.New("the command has no operation")
 	}
 	d.saveWorkloads()
+	d.completeCuts()
 	if result.Record != nil {
 		// Saving may have moved the object on, or let its deletion finish.
 		header := result.Record.Header()

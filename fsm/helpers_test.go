@@ -43,7 +43,8 @@ func (c *cluster) must(command *Command) Result {
 // addNode enrols a live node with two cores.
 func (c *cluster) addNode(name string) {
 	c.run(&Command{Enrol: &Enrol{Name: name, NodeID: "id-" + name, PublicKey: []byte(name), Trust: api.TrustPaired}})
-	facts := toJSON(&api.Facts{Address: "192.0.2.1", Labels: map[string]string{"zone": "a"}, Inventory: api.Inventory{CPU: "2", Memory: "4Gi"}})
+	inventory := api.Inventory{CPU: "2", Memory: "4Gi", Capabilities: []api.Capability{{Name: api.JobSocketCapability}}}
+	facts := toJSON(&api.Facts{Address: "192.0.2.1", Labels: map[string]string{"zone": "a"}, Inventory: inventory})
 	c.must(&Command{Nodes: []NodeUpdate{{Name: name, ID: "id-" + name, Presence: Presence{Liveness: api.Alive}, Facts: facts, Sequence: 1}}})
 }
 
@@ -94,6 +95,7 @@ func (c *cluster) start(name string, nodes ...string) []Declined {
 
 var (
 	running  = api.TaskState{Phase: api.PhaseRunning, Attempt: 1, Ready: true, Available: true}
+	quiesced = api.TaskState{Phase: api.PhaseRunning, Attempt: 1, Quiesced: true}
 	canceled = api.TaskState{Phase: api.PhaseCanceled, Attempt: 1, Finished: true}
 )
 
@@ -115,8 +117,14 @@ func commitOf(name string, workloads ...*api.Workload) *api.Commit {
 	return commit
 }
 
+func (c *cluster) tell(name string, decision Decision) {
+	decision.Namespace, decision.Commit = api.DefaultNamespace, Lookup[*Commit](c.View(), api.Key(api.DefaultNamespace, name)).ID
+	c.must(&Command{Plan: &Plan{Decisions: []Decision{decision}}})
+}
+
+// decide aborts a Commit for a reason, or admits it with nobody on its roster.
 func (c *cluster) decide(name, reason string) {
-	c.must(&Command{Plan: &Plan{Decisions: []Decision{{Namespace: api.DefaultNamespace, Commit: name, Reason: reason}}}})
+	c.tell(name, Decision{Reason: reason, Admission: &Admission{}})
 }
 
 func (c *cluster) wantPhase(name string, want api.CommitPhase) {

@@ -31,6 +31,8 @@ type Node struct {
 // Presence is the leader's verdict on a node. It is written only when it changes.
 type Presence struct {
 	Liveness api.Liveness `msgpack:"liveness"`
+	// Boot names the latest run of the node's agent.
+	Boot string `msgpack:"boot"`
 	// Unreachable is set while gossip has lost a node whose lease is current.
 	Unreachable bool `msgpack:"unreachable"`
 	// Restarting is set from when the agent announces a restart until it is back.

@@ -38,6 +38,8 @@ func (d *draft) enrol(e *Enrol) Result {
 	case old != nil:
 		cause := errors.New("the name is bound to another key; choose another name, or delete the Node first")
 		return Result{Err: conflict(api.KindNode, e.Name, cause)}
+	case d.nodeNames.get(e.NodeID) != "":
+		return Result{Err: conflict(api.KindNode, e.Name, errors.New("the key is enrolled as "+d.nodeNames.get(e.NodeID)))}
 	}
 	n := &Node{
 		Base: d.newBase(metav1.ObjectMeta{Name: e.Name}, toJSON(&api.NodeSpec{Trust: e.Trust})),
@@ -47,6 +49,7 @@ func (d *draft) enrol(e *Enrol) Result {
 		return Result{Err: badRequest(err)}
 	}
 	d.save(n)
+	d.nodeNames.set(n.ID, n.key)
 	return Result{Record: n, Created: true}
 }
 
@@ -102,6 +105,9 @@ func (d *draft) updateNodes(updates []NodeUpdate) {
 		d.save(n)
 		if n.Liveness == api.Dead && old.Liveness != api.Dead {
 			d.markUnready(u.Name)
+			d.loseMember(u.Name, "died")
+		} else if n.Boot != old.Boot {
+			d.loseMember(u.Name, "restarted")
 		}
 	}
 }
@@ -140,6 +146,7 @@ func (d *draft) markUnready(node string) {
 }
 
 func (d *draft) abandonTasksOn(node string, reason api.StopReason, cause string) {
+	d.loseMember(node, cause)
 	for _, t := range slices.Collect(d.TasksOn(node)) {
 		if t.Live() {
 			d.abandonTask(t, reason, cause)
@@ -151,6 +158,7 @@ func (d *draft) removeNode(n *Node) {
 	d.abandonTasksOn(n.key, api.StopNodeLost, "was deleted")
 	d.erase(n)
 	d.usage.delete(n.key)
+	d.nodeNames.delete(n.ID)
 	delete(d.ownUsage, n.key)
 	for saved := range All[*Workload](&d.View, "") {
 		if len(saved.Sticky) > 0 {

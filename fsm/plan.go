@@ -2,13 +2,10 @@ package fsm
 
 import (
 	"errors"
-	"fmt"
-	"maps"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/placement"
 )
 
 // Plan is one round of the leader's decisions. Apply checks each again, so a stale one does no harm.
@@ -28,6 +25,11 @@ type WorkloadPlan struct {
 	Run    *Run    `msgpack:"run,omitempty"`
 	Stops  []Stop  `msgpack:"stops,omitempty"`
 	Starts []Start `msgpack:"starts,omitempty"`
+	// Quiesce and Open list tasks whose intake changes. Opening is a release or a resume.
+	Quiesce []uint64 `msgpack:"quiesce,omitempty"`
+	Open    []uint64 `msgpack:"open,omitempty"`
+	// Unfence lists fenced tasks whose leases have lapsed.
+	Unfence []uint64 `msgpack:"unfence,omitempty"`
 	// Forget lists finished tasks to drop.
 	Forget  []uint64 `msgpack:"forget,omitempty"`
 	Verdict *Verdict `msgpack:"verdict,omitempty"`
@@ -90,8 +92,16 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 		return
 	}
 	for _, id := range p.Forget {
-		if t := d.byWorkload.get(p.Key, id); t != nil && !t.Live() {
+		if t := d.byWorkload.get(p.Key, id); t != nil && !t.MayRun() {
 			d.setTask(t, nil)
+		}
+	}
+	for _, id := range p.Unfence {
+		if t := d.byWorkload.get(p.Key, id); t != nil && t.Fenced {
+			next := *t
+			next.Fenced = false
+			d.setTask(t, &next)
+			d.dropIfUnwanted(&next)
 		}
 	}
 	for _, stop := range p.Stops {
@@ -99,6 +109,9 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 	}
 	if w == nil {
 		return
+	}
+	if len(p.Quiesce)+len(p.Open) > 0 && !d.CommitQuiesces(w) {
+		d.applyIntakes(p)
 	}
 	if p.Verdict != nil {
 		w.Verdict, w.VerdictAt = p.Verdict, d.command.Time
@@ -115,6 +128,19 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 	}
 }
 
+func (d *draft) applyIntakes(p *WorkloadPlan) {
+	for _, id := range p.Quiesce {
+		if t := d.byWorkload.get(p.Key, id); t != nil && t.Intake == api.IntakeOpen {
+			d.setIntake(t, api.IntakeQuiesce)
+		}
+	}
+	for _, id := range p.Open {
+		if t := d.byWorkload.get(p.Key, id); t != nil {
+			d.setIntake(t, api.IntakeOpen)
+		}
+	}
+}
+
 func (d *draft) applyStop(t *Task, reason api.StopReason) {
 	switch {
 	case t == nil || !t.Live():
@@ -123,75 +149,4 @@ func (d *draft) applyStop(t *Task, reason api.StopReason) {
 	case t.Stop == "" && reason != api.StopNodeLost: // a node that is back keeps its tasks
 		d.stopTask(t, reason, nil)
 	}
-}
-
-func (d *draft) applyStarts(w *Workload, starts []Start, decline func(start int, cause error)) {
-	var gang uint64
-	if w.Spec().Placement.Gang {
-		if err := d.admitsAll(w, starts); err != nil {
-			for i := range starts {
-				decline(i, err)
-			}
-			return
-		}
-		gang = d.revision + 1
-	}
-	if w.Spec().Placement.Sticky {
-		sticky := map[int32]string{}
-		maps.Copy(sticky, w.Sticky)
-		w.Sticky = sticky
-	}
-	for i, start := range starts {
-		n := d.Node(start.Node)
-		if err := d.admits(w, n, d.editUsageOf(n), start); err != nil {
-			decline(i, err)
-			continue
-		}
-		if w.Spec().Placement.Sticky {
-			w.Sticky[start.Index] = n.key
-		}
-		d.setTask(nil, &Task{
-			ID: d.revision + 1, Template: w.Template, Node: n.key, Address: n.Facts.Address, Binding: start.Binding,
-			Created: d.command.Time, Changed: d.command.Time, State: api.TaskState{Phase: api.PhasePending},
-			Gang: gang, Index: start.Index, Generation: 1, PriorAttempts: start.PriorAttempts,
-		})
-	}
-}
-
-func (d *draft) editUsageOf(n *Node) *placement.Usage {
-	if n == nil {
-		return nil
-	}
-	return d.editUsage(n.key)
-}
-
-// admitsAll checks a gang's starts together.
-func (d *draft) admitsAll(w *Workload, starts []Start) error {
-	trial := map[string]*placement.Usage{}
-	for _, start := range starts {
-		n := d.Node(start.Node)
-		if n != nil && trial[n.key] == nil {
-			trial[n.key] = d.editUsage(n.key).Clone()
-		}
-		if err := d.admits(w, n, trial[start.Node], start); err != nil {
-			return err
-		}
-		trial[n.key].Add(w.Template.Request, start.Binding)
-	}
-	return nil
-}
-
-// admits checks what may have changed since the plan was made, and must never be got wrong.
-func (d *draft) admits(w *Workload, n *Node, usage *placement.Usage, start Start) error {
-	switch bound := w.Sticky[start.Index]; {
-	case w.Deleting():
-		return errStalePlan
-	case n == nil || n.Liveness != api.Alive || n.Spec.Unschedulable || d.NodeRevoked(n.key, n.ID):
-		return fmt.Errorf("node %s takes no new work", start.Node)
-	case n.Spec.Trust.Rank() < w.Spec().MinTrust().Rank():
-		return fmt.Errorf("node %s is not trusted enough", start.Node)
-	case bound != "" && bound != n.key:
-		return fmt.Errorf("index %d is bound to node %s", start.Index, bound)
-	}
-	return n.room.Admits(usage, w.Template.Request, start.Binding)
 }

@@ -60,7 +60,7 @@ func (d *draft) create(p *Put, meta metav1.ObjectMeta) (stored, error) {
 	case api.KindWorkload:
 		return d.putWorkload(nil, base)
 	case api.KindCommit:
-		return d.admitCommit(base)
+		return d.submitCommit(base)
 	case api.KindRevocation:
 		return d.revoke(base)
 	case api.KindNamespace:

@@ -28,12 +28,15 @@ func scramble(c *cluster, rng *rand.Rand, steps int) {
 		w := workload(name, spec(rng.Int32N(3), pick("x", "y")))
 		w.Spec.Mode = api.Mode(pick("Service", "Service", "Batch"))
 		w.Spec.Placement = api.Placement{Sticky: rng.IntN(3) == 0, Labels: []string{pick("red", "blue")}}
+		if w.Spec.Exclusive = rng.IntN(5) == 0; w.Spec.Mode == api.ModeService && rng.IntN(2) == 0 {
+			w.Spec.Update.Strategy = api.Cutover
+		}
 		if rng.IntN(8) == 0 {
 			w.Finalizers = []string{"example.com/hold"}
 		}
 		return w
 	}
-	states := []api.TaskState{running, running, canceled,
+	states := []api.TaskState{running, running, canceled, quiesced,
 		{Phase: api.PhaseSucceeded, Attempt: 1, Finished: true, Outcome: &api.Outcome{ExitCode: new(int32(0))}},
 		{Phase: api.PhasePending, Finished: true, Outcome: &api.Outcome{Refusal: "PortTaken", Error: "port 80"}},
 	}
@@ -50,8 +53,15 @@ func scramble(c *cluster, rng *rand.Rand, steps int) {
 			c.put(commit)
 		},
 		func() {
-			for commit := c.View().NextCommit("default"); commit != nil; commit = c.View().NextCommit("default") {
-				c.decide(commit.Meta.Name, pick("", "", api.AbortUnplaceable))
+			for range 3 {
+				if commit := c.View().NextCommit("default"); commit != nil {
+					c.decide(commit.Meta.Name, pick("", "", api.AbortUnplaceable))
+				}
+			}
+		},
+		func() {
+			for _, t := range c.tasks(name()) {
+				c.run(&Command{Checkpoints: []CheckpointCall{{Node: t.Node, Task: t.ID, Put: true, Data: []byte(t.Name())}}})
 			}
 		},
 		func() {
@@ -109,8 +119,8 @@ func checkInvariants(t *testing.T, v *View) {
 		}
 	}
 	for namespace := range All[*Namespace](v, "") {
-		if err := v.Audit(namespace.key); err != nil {
-			t.Fatal(err)
+		if audit := v.Audit(namespace.key); audit.Fault != "" {
+			t.Fatal(audit.Fault)
 		}
 	}
 }
@@ -126,6 +136,9 @@ func dump(t *testing.T, v *View) string {
 				t.Fatal(err)
 			}
 		}
+	}
+	for c := range v.checkpoints.values("") {
+		fmt.Fprintf(&out, "%s %d %q\n", c.Key, c.Owner, c.Data)
 	}
 	fmt.Fprintln(&out, string(toJSON(new(v.History("default")))), v.Revision(), v.Index(), string(toJSON(new(v.Summary()))))
 	return out.String()

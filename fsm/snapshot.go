@@ -32,6 +32,7 @@ type snapshotItem struct {
 	Catalog    *catalog       `msgpack:"catalog,omitempty"`
 	Link       *storedLink    `msgpack:"link,omitempty"`
 	Baseline   *baselineEntry `msgpack:"baseline,omitempty"`
+	Checkpoint *checkpoint    `msgpack:"checkpoint,omitempty"`
 	Template   *Template      `msgpack:"template,omitempty"`
 	Task       *Task          `msgpack:"task,omitempty"`
 	// Of is the position of the task's template among the workloads and templates so far.
@@ -79,6 +80,7 @@ func (v *View) snapshotItems() iter.Seq[snapshotItem] {
 		v.catalogs.values("")(func(c *catalog) bool { return emit(snapshotItem{Catalog: c}) })
 		v.links.values("")(func(l *storedLink) bool { return emit(snapshotItem{Link: l}) })
 		v.baseline.scan("", "")(func(key string, spec []byte) bool { return emit(snapshotItem{Baseline: &baselineEntry{key, spec}}) })
+		v.checkpoints.values("")(func(c *checkpoint) bool { return emit(snapshotItem{Checkpoint: c}) })
 		v.Tasks()(func(t *Task) bool {
 			if _, written := templates[t.Template]; !written {
 				templates[t.Template] = len(templates)
@@ -157,6 +159,8 @@ func (l *loader) load(item *snapshotItem) error {
 		l.setCatalog(*item.Catalog)
 	case item.Link != nil && item.Link.Link != nil:
 		l.links.set(linkKey(item.Link.Namespace, item.Link.Link.Head.Version), item.Link)
+	case item.Checkpoint != nil:
+		l.checkpoints.set(item.Checkpoint.Key, item.Checkpoint)
 	case item.Baseline != nil:
 		l.baseline.set(item.Baseline.Key, item.Baseline.Spec)
 	default:
@@ -174,6 +178,7 @@ func (l *loader) loadStored(r stored) (err error) {
 	switch r := r.(type) {
 	case *Node:
 		err = r.derive()
+		l.nodeNames.set(r.ID, base.key)
 	case *Revocation:
 		err = json.Unmarshal(r.Body, &r.Spec)
 		l.countRevocation(r, 1)

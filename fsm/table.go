@@ -45,6 +45,17 @@ func (t *table[V]) values(prefix string) iter.Seq[V] {
 	}
 }
 
+// clear deletes the entries whose keys have the prefix.
+func (t *table[V]) clear(prefix string) {
+	var keys []string
+	for key := range t.scan(prefix, "") {
+		keys = append(keys, key)
+	}
+	for _, key := range keys {
+		t.delete(key)
+	}
+}
+
 // taskIndex holds tasks in order of an owner (a workload's key, or a node's name) and then of age.
 type taskIndex struct{ tree btree.BTreeG[taskItem] }
 

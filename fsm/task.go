@@ -30,8 +30,12 @@ type Task struct {
 	Gang  uint64 `msgpack:"gang"`
 	Index int32  `msgpack:"index"`
 	// Generation rises with each change to what the node is asked to do.
-	Generation    uint32 `msgpack:"gen"`
-	PriorAttempts uint32 `msgpack:"prior"`
+	Generation    uint32     `msgpack:"gen"`
+	PriorAttempts uint32     `msgpack:"prior"`
+	Intake        api.Intake `msgpack:"intake"`
+	// Fenced is set on an exclusive task that was given up without its node's word.
+	// It may run until its lease has lapsed, so the record stays and its index starts nowhere.
+	Fenced bool `msgpack:"fenced"`
 	// Orphaned is set when its workload was deleted and it was left running.
 	Orphaned bool `msgpack:"orphan"`
 }
@@ -45,11 +49,17 @@ func (t *Task) Name() string { return api.TaskName(t.Template.Workload, t.Index,
 // Live reports whether the task still holds its claim.
 func (t *Task) Live() bool { return !t.State.Finished }
 
-// Available reports whether the task counts as ready.
+// MayRun reports whether a process of the task could exist.
+func (t *Task) MayRun() bool { return t.Live() || t.Fenced }
+
+// Quiesced reports whether the task has stopped its intake and put its last checkpoint.
+func (t *Task) Quiesced() bool { return t.Intake == api.IntakeQuiesce && t.State.Quiesced }
+
+// Available reports whether the task has been ready for minReady, whatever its intake.
 func (t *Task) Available() bool { return t.State.Available && t.Stop == "" }
 
 // Serving reports whether the task is among its workload's endpoints.
-func (t *Task) Serving() bool { return t.State.Ready && t.Stop == "" }
+func (t *Task) Serving() bool { return t.State.Ready && t.Stop == "" && t.Intake == api.IntakeOpen }
 
 // Claim is what the task holds while it is live.
 func (t *Task) Claim() placement.Claim {
@@ -67,7 +77,7 @@ func (t *Task) Object() api.Object {
 	template, name := t.Template, t.Name()
 	created, changed := time.Unix(0, t.Created), time.Unix(0, t.Changed)
 	state := t.State
-	state.Ready, state.Available = t.Serving(), t.Available()
+	state.Ready, state.Available = t.Serving(), t.Serving() && t.Available()
 	out := &api.Task{
 		TypeMeta: t.Kind().Resource().TypeMeta(),
 		ObjectMeta: metav1.ObjectMeta{
@@ -77,7 +87,7 @@ func (t *Task) Object() api.Object {
 		},
 		Spec: api.TaskSpec{
 			Workload: template.Workload, Index: t.Index, Node: t.Node, Address: t.Address, Resources: template.Spec.Resources,
-			WorkloadGeneration: template.Generation, FencingToken: t.ID, Stop: t.Stop,
+			WorkloadGeneration: template.Generation, FencingToken: t.ID, Intake: t.Intake, Stop: t.Stop,
 		},
 		Status: state.Status(t.Generation, created, changed),
 	}

@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"slices"
+
 	"berth.dev/berth/api"
 	"berth.dev/berth/placement"
 )
@@ -34,13 +36,35 @@ func (d *draft) applyReports(reports []Report) {
 	}
 }
 
-// setState stores a task's new state. A finished task that nothing can refer to goes at once.
 func (d *draft) setState(t *Task, state api.TaskState) {
 	next := *t
 	next.State, next.Changed = state, d.command.Time
+	next.State.Quiesced = state.Quiesced || t.Quiesced() // only a resume takes it back
 	d.setTask(t, &next)
-	if state.Finished && (t.Stop == api.StopDeleted || d.editWorkload(t.Template.Key) == nil) {
-		d.setTask(&next, nil)
+	if (state.Finished || state.Quiesced) && t.Template.Spec.Stateful() && !slices.Contains(d.quieter, t.Template.Namespace) {
+		d.quieter = append(d.quieter, t.Template.Namespace)
+	}
+	d.dropIfUnwanted(&next)
+}
+
+// dropIfUnwanted removes a task that is surely gone, and that nothing can refer to.
+func (d *draft) dropIfUnwanted(t *Task) {
+	if !t.MayRun() && (t.Stop == api.StopDeleted || d.editWorkload(t.Template.Key) == nil) {
+		d.setTask(t, nil)
+	}
+}
+
+// setIntake releases, quiesces or resumes a task.
+func (d *draft) setIntake(t *Task, intake api.Intake) {
+	if !t.Live() || t.Stop != "" || t.Intake == intake {
+		return
+	}
+	next := *t
+	next.Intake, next.State.Quiesced, next.Changed = intake, false, d.command.Time
+	next.Generation++
+	d.setTask(t, &next)
+	if t.Intake == api.IntakeHeld {
+		d.takeOwnership(t)
 	}
 }
 
@@ -58,6 +82,12 @@ func (d *draft) abandonTask(t *Task, reason api.StopReason, cause string) {
 	if t.Stop == "" {
 		t = d.stopTask(t, reason, nil)
 	}
+	if t.Template.Spec.Exclusive {
+		fenced := *t
+		fenced.Fenced = true
+		d.setTask(t, &fenced)
+		t = &fenced
+	}
 	d.setState(t, api.TaskState{
 		Generation: t.Generation, Attempt: t.State.Attempt, Phase: api.PhaseCanceled, Finished: true,
 		Outcome: &api.Outcome{Error: "node " + t.Node + " " + cause},
@@ -66,8 +96,9 @@ func (d *draft) abandonTask(t *Task, reason api.StopReason, cause string) {
 
 func (d *draft) deleteTask(t *Task, grace *int64) {
 	switch {
-	case !t.Live():
+	case !t.MayRun():
 		d.setTask(t, nil)
+	case !t.Live():
 	case t.Stop != api.StopDeleted || grace != nil:
 		d.stopTask(t, api.StopDeleted, grace)
 	}

@@ -20,16 +20,18 @@ type View struct {
 	clusterID       string
 	revision, index uint64
 
-	kinds      [len(storedKinds)]table[stored]
-	byWorkload taskIndex // every task
-	byNode     taskIndex // every task
-	catalogs   table[*catalog]
-	links      table[*storedLink]
-	baseline   table[[]byte] // each spec as it stood before the oldest kept link
+	kinds       [len(storedKinds)]table[stored]
+	byWorkload  taskIndex // every task
+	byNode      taskIndex // every task
+	catalogs    table[*catalog]
+	links       table[*storedLink]
+	baseline    table[[]byte] // each spec as it stood before the oldest kept link
+	checkpoints table[*checkpoint]
 
 	// Derived from the above, and left out of snapshots.
 	usage     table[*placement.Usage]
-	revoked   table[int] // how many Revocations name each type and value
+	revoked   table[int]    // how many Revocations name each type and value
+	nodeNames table[string] // by node id
 	liveTasks int
 }
 
@@ -41,7 +43,8 @@ func (v View) fork() View {
 	}
 	v.byWorkload, v.byNode = v.byWorkload.fork(), v.byNode.fork()
 	v.catalogs, v.links, v.baseline = v.catalogs.fork(), v.links.fork(), v.baseline.fork()
-	v.usage, v.revoked = v.usage.fork(), v.revoked.fork()
+	v.checkpoints, v.usage, v.revoked = v.checkpoints.fork(), v.usage.fork(), v.revoked.fork()
+	v.nodeNames = v.nodeNames.fork()
 	return v
 }
 

@@ -63,6 +63,10 @@ type Workload struct {
 	Sticky map[int32]string `msgpack:"sticky"`
 	// Commits names those that wait for this workload to be ready.
 	Commits []string `msgpack:"commits"`
+	// Holds has the room that a Commit found for each index that has yet to start.
+	Holds map[int32]Hold `msgpack:"holds"`
+	// Cut, until their Release, names the Cutover workloads that open together. This is one of them.
+	Cut []string `msgpack:"cut"`
 }
 
 // Run is where a scheduled workload stands. Times are in Unix nanoseconds.
@@ -82,6 +86,7 @@ type Counts struct {
 	Ready        int32 `msgpack:"ready"`
 	Updated      int32 `msgpack:"updated"`
 	UpdatedReady int32 `msgpack:"updatedReady"`
+	Restored     int32 `msgpack:"restored"` // updated, ready and held
 	Succeeded    int32 `msgpack:"succeeded"`
 	Failed       int32 `msgpack:"failed"`
 }
@@ -177,9 +182,10 @@ func (w *Workload) count(t *Task, sign int32) {
 	}
 	c, live, current := &w.Counts, t.Live(), w.Current(t)
 	add(&c.Live, live)
-	add(&c.Ready, t.Available())
+	add(&c.Ready, t.Available() && t.Serving())
 	add(&c.Updated, live && current)
-	add(&c.UpdatedReady, t.Available() && current)
+	add(&c.UpdatedReady, t.Available() && t.Serving() && current)
+	add(&c.Restored, t.Available() && t.Intake == api.IntakeHeld && current)
 	if w.SettledBy(t) && (t.Index < w.Desired() || w.Spec().Mode == api.ModePerNode) {
 		add(&c.Succeeded, t.State.Phase == api.PhaseSucceeded)
 		add(&c.Failed, t.State.Phase != api.PhaseSucceeded)

@@ -23,11 +23,15 @@ func (d *draft) putWorkload(old *Workload, base Base) (stored, error) {
 	if err != nil {
 		return nil, badRequest(err)
 	}
-	if err := d.checkOrder([]*Template{template}); err != nil {
+	if _, err := d.checkOrder([]*Template{template}); err != nil {
 		return nil, err
 	}
 	edit := authority.Edit{Workload: base.Meta.Name, After: base.Body}
 	if old != nil {
+		if old.Spec().Update.Strategy == api.Cutover && old.Counts.Live > 0 && old.Template.RunHash != template.RunHash {
+			const detail = "this would replace running Cutover tasks, which only `berth commit` does"
+			return nil, invalid(api.KindWorkload, old.Meta.Name, field.Forbidden(field.NewPath("spec"), detail))
+		}
 		edit.Before = old.Body
 	}
 	w := d.changeSpec(base, template)
@@ -37,55 +41,63 @@ func (d *draft) putWorkload(old *Workload, base Base) (stored, error) {
 }
 
 // checkOrder refuses specs, all of one namespace, that would make workloads wait for each other.
-func (v *View) checkOrder(changed []*Template) error {
+// It returns what each workload would wait for.
+func (v *View) checkOrder(changed []*Template) (after func(workload string) []string, err error) {
 	var roots []string
-	after := map[string][]string{}
+	next := map[string][]string{}
 	for _, t := range changed {
-		if after[t.Workload] = t.Spec.After; len(t.Spec.After) > 0 {
+		if next[t.Workload] = t.Spec.After; len(t.Spec.After) > 0 {
 			roots = append(roots, t.Workload)
 		}
 	}
-	loop := authority.Cycle(roots, func(name string) []string {
-		if names, isChanged := after[name]; isChanged {
+	after = func(name string) []string {
+		if names, isChanged := next[name]; isChanged {
 			return names
 		}
 		if w := v.Workload(api.Key(changed[0].Namespace, name)); w != nil {
 			return w.Spec().After
 		}
 		return nil
-	})
-	if loop == nil {
-		return nil
 	}
-	detail := "these would wait for each other for ever: " + strings.Join(loop, " after ")
-	return invalid(api.KindWorkload, loop[0], field.Invalid(field.NewPath("spec", "after"), loop[1], detail))
+	if loop := authority.Cycle(roots, after); loop != nil {
+		detail := "these would wait for each other for ever: " + strings.Join(loop, " after ")
+		err = invalid(api.KindWorkload, loop[0], field.Invalid(field.NewPath("spec", "after"), loop[1], detail))
+	}
+	return after, err
 }
 
 // changeSpec creates a workload or gives it a new spec. The caller adds the link.
 func (d *draft) changeSpec(base Base, template *Template) *Workload {
-	now, spec := d.command.Time, template.Spec
 	w := d.editWorkload(base.key)
 	if w == nil {
-		w = &Workload{Since: d.revision, ReadyAt: now, Run: Run{Checked: now}}
+		w = new(Workload)
 		d.edited[base.key], d.editedOrder = w, append(d.editedOrder, base.key)
-	} else {
-		d.supersede(w)
-		switch was := w.Spec(); {
-		case (was.Schedule == nil) != (spec.Schedule == nil):
-			w.Since, w.Run = d.revision, Run{Checked: now}
-		case spec.Schedule == nil && w.Template.RunHash != template.RunHash:
-			w.Since = d.revision
-		case !reflect.DeepEqual(was.Schedule, spec.Schedule):
-			w.Run.Checked = max(w.Run.Checked, now) // a new timetable has nothing to catch up on
-		}
 	}
-	w.Base, w.Template, w.ChangedAt, w.Verdict = base, template, now, nil
-	if !spec.Placement.Sticky {
-		w.Sticky = nil
+	d.supersede(w)
+	if w.takeSpec(base, template, d.revision, d.command.Time); template.Spec.Update.Strategy != api.Cutover {
+		d.leaveCut(w)
 	}
 	d.recount(w)
-	d.updateNeighbourLabels(w)
+	d.repointTasks(w)
 	return w
+}
+
+// takeSpec gives a workload its next spec, or a blank one its first.
+func (w *Workload) takeSpec(base Base, template *Template, revision uint64, now int64) {
+	switch spec := template.Spec; {
+	case w.Template == nil:
+		w.Since, w.Run, w.ReadyAt = revision, Run{Checked: now}, now
+	case (w.Spec().Schedule == nil) != (spec.Schedule == nil):
+		w.Since, w.Run = revision, Run{Checked: now}
+	case spec.Schedule == nil && w.Template.RunHash != template.RunHash:
+		w.Since = revision
+	case !reflect.DeepEqual(w.Spec().Schedule, spec.Schedule):
+		w.Run.Checked = max(w.Run.Checked, now) // a new timetable has nothing to catch up on
+	}
+	w.Base, w.Template, w.ChangedAt, w.Verdict, w.Holds = base, template, now, nil, nil
+	if !template.Spec.Placement.Sticky {
+		w.Sticky = nil
+	}
 }
 
 func (d *draft) recount(w *Workload) {
@@ -95,17 +107,19 @@ func (d *draft) recount(w *Workload) {
 	}
 }
 
-// updateNeighbourLabels points running tasks at the new spec if it changed what their neighbours see.
+// repointTasks points running tasks at the new spec if it changed what their neighbours see, or whether they pass on state.
 // Other edits leave tasks untouched, so that scaling costs no revision for each.
-func (d *draft) updateNeighbourLabels(w *Workload) {
-	want := w.Spec().Placement
+func (d *draft) repointTasks(w *Workload) {
+	want := w.Spec()
 	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
-		has := t.Template.Spec.Placement
-		if t.Live() && t.Template.RunHash == w.Template.RunHash && t.Template.UID == w.Meta.UID &&
-			(!slices.Equal(has.Labels, want.Labels) || !slices.Equal(has.Excludes, want.Excludes)) {
+		has := t.Template.Spec
+		if t.Live() && t.Stop == "" && t.Template.RunHash == w.Template.RunHash && t.Template.UID == w.Meta.UID && (has.Stateful() != want.Stateful() ||
+			!slices.Equal(has.Placement.Labels, want.Placement.Labels) || !slices.Equal(has.Placement.Excludes, want.Placement.Excludes)) {
 			next := *t
 			next.Template = w.Template
-			d.setTask(t, &next)
+			if d.setTask(t, &next); want.Stateful() && t.Intake != api.IntakeHeld {
+				d.takeOwnership(t)
+			}
 		}
 	}
 }
@@ -130,6 +144,7 @@ func (d *draft) saveWorkloads() {
 		if w == nil {
 			continue
 		}
+		d.releaseIfRestored(w)
 		delete(d.edited, key)
 		if old != nil && old.Ready() != w.Ready() {
 			w.ReadyAt = d.command.Time
@@ -140,7 +155,7 @@ func (d *draft) saveWorkloads() {
 		}
 		var served []string
 		if w.Ready() {
-			served, w.Commits = w.Commits, nil
+			served, w.Commits, w.Holds = w.Commits, nil, nil
 		}
 		if old == nil || !w.same(old) {
 			d.save(w)
@@ -155,14 +170,16 @@ func (d *draft) saveWorkloads() {
 
 func (w *Workload) same(old *Workload) bool {
 	return w.Meta == old.Meta && w.Counts == old.Counts && w.Verdict == old.Verdict && w.Run == old.Run &&
-		slices.Equal(w.Commits, old.Commits) && maps.Equal(w.Sticky, old.Sticky)
+		slices.Equal(w.Commits, old.Commits) && maps.Equal(w.Sticky, old.Sticky) && len(w.Holds) == len(old.Holds) && slices.Equal(w.Cut, old.Cut)
 }
 
 // removeWorkload takes a workload out of the catalog and stops its tasks. The caller adds the link.
 func (d *draft) removeWorkload(w *Workload) {
 	d.supersede(d.editWorkload(w.key))
+	d.leaveCut(d.editWorkload(w.key))
 	delete(d.edited, w.key)
 	d.erase(w)
+	d.checkpoints.clear(w.key + " ")
 	d.deleteTasks(w)
 }
 

@@ -224,15 +224,17 @@ func (e *Engine) Add(c Claim) {
 	e.learn(c.Request, 1)
 }
 
-// Remove undoes Add, or gives up a claim that the engine made. It ignores one that it does not have.
-func (e *Engine) Remove(c Claim) {
+// Remove undoes Add, or gives up a claim that the engine made. It reports whether it had the claim.
+func (e *Engine) Remove(c Claim) bool {
 	n := e.nodes[c.Node]
 	own := e.workloads[c.Request.workload][n]
-	if i := own.find(&c); i >= 0 {
+	i := own.find(&c)
+	if i >= 0 {
 		e.record(n, own.tenants[i], -1)
 		e.wake(n)
 		e.forgetIfEmpty(n)
 	}
+	return i >= 0
 }
 
 // change is one claim added or removed in a trial, and what it overwrote.

@@ -157,9 +157,7 @@ func TestWriteWaitsBrieflyForACommit(t *testing.T) {
 		c := newCaller(t)
 		c.do("POST "+commits, `{"metadata":{"name":"release"},"spec":{"prune":true}}`).is(201)
 		c.do("POST "+workloads, workload("a", "", "")).is(409).mentions("release")
-		time.AfterFunc(100*time.Millisecond, func() {
-			c.Apply(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{{Namespace: "default", Commit: "release"}}}})
-		})
+		time.AfterFunc(100*time.Millisecond, func() { c.Decide("", "") })
 		c.create("a", "", "")
 	})
 }

@@ -84,6 +84,14 @@ func (c *Cluster) Start(workload string, starts ...fsm.Start) []*fsm.Task {
 	return slices.Collect(c.state.View().TasksOf(api.DefaultNamespace, workload))
 }
 
+// Decide aborts the Commit that holds the default namespace for a reason, or with none commits it.
+func (c *Cluster) Decide(reason, message string) {
+	c.t.Helper()
+	commit := c.state.View().NextCommit(api.DefaultNamespace)
+	decision := fsm.Decision{Namespace: api.DefaultNamespace, Commit: commit.ID, Reason: reason, Message: message, Admission: &fsm.Admission{}}
+	c.Apply(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{decision}}})
+}
+
 // Ready reports a task as running and ready.
 func (c *Cluster) Ready(task *fsm.Task) {
 	c.t.Helper()

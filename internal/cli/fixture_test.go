@@ -130,7 +130,7 @@ func (f *fixture) report(task *fsm.Task, state api.TaskState) {
 func (f *fixture) decide(commit, reason, message string) {
 	f.t.Helper()
 	f.await("the commit", func() bool { return f.State().View().Get(api.KindCommit, api.DefaultNamespace, commit) != nil })
-	f.Apply(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{{Namespace: api.DefaultNamespace, Commit: commit, Reason: reason, Message: message}}}})
+	f.Decide(reason, message)
 }
 
 func (f *fixture) await(what string, holds func() bool) {

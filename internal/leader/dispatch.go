@@ -82,10 +82,10 @@ func (f *fleet) hangUpOnBarred(view *fsm.View) {
 }
 
 // assignments builds the messages for all of a node's tasks, or for those that changed.
-func (l *Leader) assignments(view *fsm.View, node string, full bool, changed map[uint64]struct{}) []*transport.Assignments {
+func (l *Leader) assignments(view *fsm.View, node string, full bool, changed map[uint64]struct{}) (_ []*transport.Assignments, exclusive bool) {
 	b := batcher{Leader: l, view: view, node: view.Node(node), full: full}
 	if b.node == nil {
-		return nil
+		return nil, false
 	}
 	if full {
 		b.message() // an empty set is news too
@@ -94,7 +94,7 @@ func (l *Leader) assignments(view *fsm.View, node string, full bool, changed map
 				b.add(t)
 			}
 		}
-		return b.messages
+		return b.messages, b.exclusive
 	}
 	for _, id := range slices.Sorted(maps.Keys(changed)) {
 		if t := view.TaskOn(node, id); t != nil && t.Live() {
@@ -104,7 +104,7 @@ func (l *Leader) assignments(view *fsm.View, node string, full bool, changed map
 			message.Removed, b.bytes = append(message.Removed, id), b.bytes+assignmentBytes
 		}
 	}
-	return b.messages
+	return b.messages, b.exclusive
 }
 
 // batcher packs assignments into messages, each with the templates that it needs.
@@ -113,6 +113,7 @@ type batcher struct {
 	view      *fsm.View
 	node      *fsm.Node
 	full      bool
+	exclusive bool // some task needs a lease
 	messages  []*transport.Assignments
 	templates map[*fsm.Template]int32
 	gangs     map[uint64]*transport.Gang
@@ -133,6 +134,7 @@ func (b *batcher) message() *transport.Assignments {
 
 func (b *batcher) add(t *fsm.Task) {
 	message := b.message()
+	b.exclusive = b.exclusive || t.Template.Spec.Exclusive
 	position, sent := b.templates[t.Template]
 	if !sent {
 		position = int32(len(message.Templates))
@@ -141,7 +143,7 @@ func (b *batcher) add(t *fsm.Task) {
 	}
 	assignment := transport.Assignment{
 		ID: t.ID, Template: position, Generation: t.Generation, Index: t.Index, Binding: t.Binding,
-		PriorAttempts: t.PriorAttempts, Attempt: t.State.Attempt, Stop: t.Stop, GraceSeconds: t.GraceSeconds,
+		PriorAttempts: t.PriorAttempts, Attempt: t.State.Attempt, Intake: t.Intake, Stop: t.Stop, GraceSeconds: t.GraceSeconds,
 	}
 	if b.bytes += assignmentBytes; t.Gang != 0 {
 		assignment.Gang = b.gang(t)

@@ -28,6 +28,8 @@ type fleet struct {
 type member struct {
 	name, id string
 	session  *session
+	// boot names the run of the agent that last had a session in this term.
+	boot string
 	evidence
 	deaths deaths
 	timer  *time.Timer

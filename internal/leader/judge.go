@@ -2,6 +2,7 @@ package leader
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -53,6 +54,7 @@ func (l *Leader) verdicts(now time.Time) (updates []fsm.NodeUpdate) {
 			m.probationUntil = now.Add(m.deaths.probation())
 		}
 		presence, recheck := verdict(n.Liveness, m.evidence, now)
+		presence.Boot = cmp.Or(m.boot, n.Boot)
 		if presence.Liveness == api.Dead && n.Liveness != api.Dead {
 			m.deaths.add(now)
 		}

@@ -29,24 +29,27 @@ type Config struct {
 	State *fsm.FSM
 	// Propose stamps the command, and returns once State has applied it.
 	Propose func(context.Context, *fsm.Command) (fsm.Result, error)
-	Gossip  Gossip
-	Secrets fsm.Opener
-	Logger  hclog.Logger
+	// Linearize returns once this server has proved that it led at some time after the call.
+	Linearize func(context.Context) error
+	Gossip    Gossip
+	Secrets   fsm.Opener
+	Logger    hclog.Logger
 	// Planned, if set, hears how long each plan took to make.
 	Planned func(time.Duration)
 }
 
 // Leader is one term of leadership.
 type Leader struct {
-	config    Config
-	start     uint64 // the revision at which the term began
-	events    *events.Ring
-	fleet     *fleet
-	reports   chan []fsm.Report
-	questions chan question
-	asked     signal
-	logs      logStreams
-	heldNodes atomic.Int64
+	config       Config
+	start        uint64 // the revision at which the term began
+	events       *events.Ring
+	fleet        *fleet
+	reports      chan []fsm.Report
+	questions    chan question
+	asked        signal
+	logs         logStreams
+	preparations *preparations
+	heldNodes    atomic.Int64
 	// done is closed when the term is over.
 	done chan struct{}
 }
@@ -55,7 +58,7 @@ type Leader struct {
 func New(config Config) *Leader {
 	start := config.State.View()
 	return &Leader{
-		config: config, start: start.Revision(), events: events.New(), fleet: newFleet(start),
+		config: config, start: start.Revision(), events: events.New(), fleet: newFleet(start), preparations: newPreparations(start),
 		reports: make(chan []fsm.Report, queuedReports), questions: make(chan question, 1), asked: newSignal(), done: make(chan struct{}),
 	}
 }
@@ -65,7 +68,7 @@ func (l *Leader) Run(ctx context.Context) error {
 	defer l.fleet.close()
 	defer close(l.done)
 	group, groupCtx := errgroup.WithContext(ctx)
-	for _, loop := range []func(context.Context) error{l.plan, l.judge, l.dispatch, l.storeReports, l.narrate} {
+	for _, loop := range []func(context.Context) error{l.plan, l.judge, l.dispatch, l.storeReports, l.prepare, l.storeReceipts, l.narrate} {
 		group.Go(func() error { return loop(groupCtx) })
 	}
 	if err := group.Wait(); ctx.Err() == nil {

@@ -242,7 +242,7 @@ func TestALargeSetOfAssignmentsIsSplit(t *testing.T) {
 		w := sleeper("wide")
 		w.Spec.Replicas = new(int32(messageBytes/assignmentBytes + 100))
 		r.create(w)
-		parts := r.leader.assignments(r.state.View(), "n1", true, nil)
+		parts, _ := r.leader.assignments(r.state.View(), "n1", true, nil)
 		if len(parts) != 2 || !parts[0].More || parts[1].More || len(parts[1].Templates) != 1 || len(parts[0].Tasks)+len(parts[1].Tasks) != int(*w.Spec.Replicas) {
 			t.Errorf("%d messages", len(parts))
 		}

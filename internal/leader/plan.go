@@ -4,9 +4,6 @@ import (
 	"context"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/leader/planner"
 )
@@ -15,21 +12,24 @@ import (
 func (l *Leader) plan(ctx context.Context) error {
 	p := planner.New(l.config.State.View(), time.Now())
 	for ctx.Err() == nil {
+		var answer question
+		select {
+		case answer = <-l.questions: // before the changes, so that it sees all that its caller has
+		default:
+		}
 		batch, err := l.config.State.Changes(p.Revision())
-		if err != nil {
+		for err != nil {
 			p = planner.New(l.config.State.View(), time.Now())
 			l.fleet.resendVitals()
-			continue
+			batch, err = l.config.State.Changes(p.Revision())
 		}
 		now := time.Now()
 		p.Observe(batch, now)
 		for _, v := range l.fleet.takeVitals() {
 			p.SetVitals(v.node, v.Vitals, v.at)
 		}
-		select {
-		case q := <-l.questions:
-			q.answer <- p.Why(q.key, q.task, now)
-		default:
+		if answer != nil {
+			answer(p)
 		}
 		plan := p.Plan(now)
 		l.heldNodes.Store(int64(p.HeldNodes()))
@@ -65,35 +65,5 @@ func (l *Leader) idle(ctx context.Context, p *planner.Planner, changed <-chan st
 	case <-renewed:
 	case <-l.asked:
 	case <-ctx.Done():
-	}
-}
-
-type question struct {
-	key    string
-	task   *fsm.Task
-	answer chan *api.Explanation
-}
-
-// Why explains a workload, or the task with that name.
-func (l *Leader) Why(ctx context.Context, namespace, name string) (*api.Explanation, error) {
-	q := question{key: api.Key(namespace, name), answer: make(chan *api.Explanation, 1)}
-	if view := l.config.State.View(); view.Workload(q.key) == nil {
-		q.task, _ = view.Get(api.KindTask, namespace, name).(*fsm.Task)
-	}
-	for questions := l.questions; ; {
-		select {
-		case questions <- q:
-			questions = nil
-			l.asked.raise()
-		case answer := <-q.answer:
-			if answer == nil {
-				return nil, apierrors.NewNotFound(api.KindWorkload.Resource().GroupResource(), name)
-			}
-			return answer, nil
-		case <-l.done:
-			return nil, fsm.ErrNotLeader
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
 	}
 }

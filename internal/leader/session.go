@@ -2,6 +2,7 @@ package leader
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +14,11 @@ import (
 	"berth.dev/berth/transport"
 )
 
-// queuedAnswers bounds the log requests and endpoint answers that wait for one node.
-const queuedAnswers = 64
+const (
+	// queuedAnswers bounds the messages, other than assignments, that wait for one node.
+	queuedAnswers = 64
+	maxBootLength = 64
+)
 
 // session is the leader's end of one node's connection.
 type session struct {
@@ -25,6 +29,12 @@ type session struct {
 	over    chan struct{}
 	wake    signal
 	answers chan *transport.LeaderMessage
+	// Most nodes need neither leases nor checkpoints, so those loops start when first wanted.
+	leases      leases
+	checkpoints chan *transport.CheckpointCall
+	storing     sync.WaitGroup
+	// prepared has the Commits that the node has been asked to prepare. It is the sender's own.
+	prepared []uint64
 
 	mu      sync.Mutex
 	renewed uint64
@@ -54,8 +64,10 @@ func (l *Leader) admit(peer transport.Peer) (*fsm.Node, error) {
 func (l *Leader) ServeSession(peer transport.Peer, channel *transport.LeaderSession) error {
 	defer channel.Close()
 	s := &session{over: make(chan struct{}), wake: newSignal(), answers: make(chan *transport.LeaderMessage, queuedAnswers), full: true}
+	s.leases.due = newSignal()
 	s.ctx, s.end = context.WithCancel(context.Background())
 	defer close(s.over)
+	defer s.storing.Wait()
 	defer s.end()
 	context.AfterFunc(s.ctx, func() { _ = channel.Close() })
 
@@ -129,6 +141,14 @@ func (l *Leader) receive(s *session, message *transport.NodeMessage) error {
 		case <-s.ctx.Done():
 		}
 	}
+	if message.Receipt != nil {
+		l.preparations.take(s.member.name, message.Receipt)
+	}
+	if message.Checkpoint != nil {
+		if err := l.queueCheckpoint(s, message.Checkpoint); err != nil {
+			return err
+		}
+	}
 	if query := message.Endpoints; query != nil {
 		s.answer(s.ctx, &transport.LeaderMessage{Endpoints: endpoints(l.config.State.View(), s.member.name, query)})
 	}
@@ -155,7 +175,11 @@ func (l *Leader) renew(s *session, message *transport.NodeMessage) error {
 	if renewal != nil && renewal.Load != nil && !(0 <= *renewal.Load && *renewal.Load <= 1) {
 		return errors.New("its load is not from 0 to 1")
 	}
+	if len(message.Boot) > maxBootLength {
+		return errors.New("its boot id is too long")
+	}
 	l.fleet.update(m, func() {
+		m.boot = cmp.Or(message.Boot, m.boot)
 		if takeFacts != nil {
 			takeFacts()
 		}
@@ -166,6 +190,7 @@ func (l *Leader) renew(s *session, message *transport.NodeMessage) error {
 	})
 	if renewal != nil {
 		s.note(func() { s.renewed = renewal.Sequence })
+		s.leases.renew(renewal.Sequence)
 	}
 	return nil
 }
@@ -203,7 +228,12 @@ func (l *Leader) send(s *session, channel *transport.LeaderSession) {
 		renewed, full, changed := s.renewed, s.full, s.changed
 		s.renewed, s.full, s.changed = 0, false, nil
 		s.mu.Unlock()
-		for _, part := range l.assignments(l.config.State.View(), s.member.name, full, changed) {
+		parts, exclusive := l.assignments(l.config.State.View(), s.member.name, full, changed)
+		if exclusive {
+			s.leases.start.Do(func() { go l.grantLeases(s) })
+			s.leases.due.raise()
+		}
+		for _, part := range parts {
 			if channel.Send(&transport.LeaderMessage{Renewed: renewed, Assignments: part}) != nil {
 				return
 			}
@@ -211,6 +241,11 @@ func (l *Leader) send(s *session, channel *transport.LeaderSession) {
 		}
 		if renewed != 0 && channel.Send(&transport.LeaderMessage{Renewed: renewed}) != nil {
 			return
+		}
+		for _, prepare := range l.preparations.unsent(s.member.name, &s.prepared) {
+			if channel.Send(&transport.LeaderMessage{Prepare: prepare}) != nil {
+				return
+			}
 		}
 	}
 }

@@ -20,7 +20,10 @@ const leaderRestartPause = 250 * time.Millisecond
 func (s *server) lead(ctx context.Context, term *quorum.Term) {
 	go s.monitor.Follow(ctx)
 	for {
-		loops := leader.New(leader.Config{State: s.state, Propose: s.monitor.Timed(term.Propose), Planned: s.monitor.Planned, Gossip: s.gossip, Secrets: s.config.Secret, Logger: s.log.Named("leader")})
+		loops := leader.New(leader.Config{
+			State: s.state, Propose: s.monitor.Timed(term.Propose), Linearize: term.Linearize, Planned: s.monitor.Planned,
+			Gossip: s.gossip, Secrets: s.config.Secret, Logger: s.log.Named("leader"),
+		})
 		s.router.setHere(&leadership{term, loops})
 		err := loops.Run(ctx)
 		s.router.setHere(nil)

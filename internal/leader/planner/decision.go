@@ -16,11 +16,9 @@ type decision struct {
 	workload *fsm.Workload // nil for tasks that have outlived theirs
 	gate     gate
 
-	// For the next Plan.
-	stops      []fsm.Stop
-	forget     []uint64
-	run        *fsm.Run
-	newVerdict *fsm.Verdict
+	orders
+	// unclaimed has the quiescing tasks that nothing waits for, by ID.
+	unclaimed map[uint64]bool
 
 	// For the engine.
 	slots         []placement.Slot
@@ -30,10 +28,11 @@ type decision struct {
 	refusal       string
 
 	// For makeRoom.
-	swaps    []swap
-	promised []swap // tasks that were stopped to make room, and are not gone yet
-	budget   int32  // how many ready tasks may stop
-	surging  bool   // some index has both a new task and an old one
+	swaps     []swap
+	promised  []swap // tasks that were stopped to make room, and are not gone yet
+	budget    int32  // how many ready tasks may stop
+	quiescing bool   // some old task is to stop once it has put its checkpoint
+	surging   bool   // some index has both a new task and an old one
 
 	// For the operator.
 	verdict     fsm.Verdict
@@ -46,8 +45,17 @@ type decision struct {
 	wake     time.Time
 }
 
+// orders is a decision's part in the next Plan, apart from its starts.
+type orders struct {
+	stops                          []fsm.Stop
+	forget, quiesce, open, unfence []uint64
+	run                            *fsm.Run
+	newVerdict                     *fsm.Verdict
+}
+
 func (d *decision) stop(t *fsm.Task, reason api.StopReason) {
 	d.stops = append(d.stops, fsm.Stop{Task: t.ID, Reason: reason})
+	delete(d.unclaimed, t.ID)
 }
 
 // wait records why the workload cannot go on. The first reason stands.
@@ -60,9 +68,7 @@ func (d *decision) wait(reason, message string) {
 // decide works out a workload's stops and slots. It leaves the engine as it was.
 func (p *Planner) decide(key string) *decision {
 	d := &decision{key: key, workload: p.view.Workload(key)}
-	namespace, name, _ := strings.Cut(key, "/")
-	tasks := slices.Collect(p.view.TasksOf(namespace, name))
-	w := d.workload
+	tasks, w := p.setAsideFenced(d, p.tasksOf(key)), d.workload
 	if w == nil || w.Deleting() {
 		p.decideOwnerless(d, tasks)
 		return d
@@ -75,15 +81,18 @@ func (p *Planner) decide(key string) *decision {
 	}
 	d.gate = p.gateOf(w)
 	p.avoidRefusers(d)
-	switch {
-	case w.Spec().Mode == api.ModePerNode:
-		p.roll(d, p.seatsByNode(d, tasks))
-	case w.Spec().Placement.Gang:
+	if w.Spec().Placement.Gang {
 		p.decideGang(d, tasks)
-	default:
-		p.roll(d, p.seatsByIndex(d, tasks))
+	} else {
+		p.roll(d, p.seats(d, tasks))
 	}
+	p.dropExclusiveSlots(d)
 	return d
+}
+
+func (p *Planner) tasksOf(key string) []*fsm.Task {
+	namespace, name, _ := strings.Cut(key, "/")
+	return slices.Collect(p.view.TasksOf(namespace, name))
 }
 
 // decideOwnerless looks after tasks that are being deleted, or were orphaned. None is replaced.
@@ -116,7 +125,10 @@ func (p *Planner) fate(d *decision, t *fsm.Task) (reason api.StopReason, now boo
 	if w != nil && w.Template.RunHash == t.Template.RunHash {
 		claim.Request, spec = w.Template.Request, w.Spec() // it answers to the latest placement rules
 	}
-	violation := p.engine.Violation(claim)
+	if p.view.Outranked(t) {
+		return api.StopSuperseded, true
+	}
+	violation := p.violation(claim)
 	switch violation {
 	case placement.NodeRevoked, placement.Trust, placement.WorkloadRevoked:
 		return api.StopRevoked, true

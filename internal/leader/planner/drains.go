@@ -56,11 +56,15 @@ func (p *Planner) drainProgress() (updates []fsm.DrainProgress) {
 			if state.Remaining++; t.Stop == "" && !seen[t.Template.Key] && len(state.Blocked) < maxBlocked {
 				seen[t.Template.Key] = true
 				if obstacle := p.obstacle(t); obstacle != "" {
-					state.Blocked = append(state.Blocked, strings.TrimPrefix(t.Template.Key, api.DefaultNamespace+"/")+": "+obstacle)
+					state.Blocked = append(state.Blocked, shortName(t.Template.Key)+": "+obstacle)
 				}
 			}
 		}
-		if state.Remaining == 0 {
+		commit := p.commitOn(node)
+		if commit != "" {
+			state.Blocked = append(state.Blocked, "commit "+commit+" has the node on its roster, and is not committed yet")
+		}
+		if state.Remaining == 0 && commit == "" {
 			state.Phase = api.Drained
 		} else if d.overdue && !d.force {
 			state.Phase = api.DrainExpired
@@ -77,7 +81,7 @@ func (p *Planner) obstacle(t *fsm.Task) string {
 	w, d := p.view.Workload(t.Template.Key), p.active[t.Template.Key]
 	switch {
 	case w == nil:
-		return fmt.Sprintf("task %s has no workload to replace it; delete it, or use --force", t.Name())
+		return ownerless(t)
 	case w.Spec().Mode == api.ModeBatch:
 		return "Batch work, which may finish until the deadline"
 	case w.Spec().Mode == api.ModePerNode || d == nil:
@@ -87,3 +91,9 @@ func (p *Planner) obstacle(t *fsm.Task) string {
 	}
 	return d.verdict.Waiting
 }
+
+func ownerless(t *fsm.Task) string {
+	return fmt.Sprintf("task %s has no workload to replace it; delete it, or use --force", t.Name())
+}
+
+func shortName(key string) string { return strings.TrimPrefix(key, api.DefaultNamespace+"/") }

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 
 	"berth.dev/berth/api"
@@ -25,6 +26,13 @@ func satisfies(w *fsm.Workload) bool {
 }
 
 func (p *Planner) gateOf(w *fsm.Workload) gate {
+	if t := p.turns[w.Meta.Namespace]; t != nil && t.frozen[w.Key()] {
+		return gate{prerequisite{api.KindCommit, w.Meta.Namespace}, "commit " + t.name + " is about to change it"}
+	}
+	return cmp.Or(p.secretGate(w), p.orderGate(w))
+}
+
+func (p *Planner) secretGate(w *fsm.Workload) gate {
 	namespace, size := w.Meta.Namespace, 0
 	for _, name := range w.Spec().SecretNames() {
 		on := prerequisite{api.KindSecret, api.Key(namespace, name)}
@@ -36,12 +44,16 @@ func (p *Planner) gateOf(w *fsm.Workload) gate {
 			return gate{on, fmt.Sprintf("with %s, its secrets come to over %s", name, api.Bytes(api.MaxWorkloadSecretBytes))}
 		}
 	}
+	return gate{}
+}
+
+func (p *Planner) orderGate(w *fsm.Workload) gate {
 	for _, name := range w.Spec().After {
-		on := prerequisite{api.KindWorkload, api.Key(namespace, name)}
+		on := prerequisite{api.KindWorkload, api.Key(w.Meta.Namespace, name)}
 		switch first := p.view.Workload(on.key); {
 		case satisfies(first):
 		case first == nil:
-			return gate{on, fmt.Sprintf("it starts after %s, which does not exist", name)}
+			return gate{on, absentPrerequisite(name)}
 		case first.Counts.Failed > 0:
 			return gate{on, fmt.Sprintf("it starts after %s, which has failed", name)}
 		case first.Spec().Mode == api.ModeBatch:
@@ -51,6 +63,10 @@ func (p *Planner) gateOf(w *fsm.Workload) gate {
 		}
 	}
 	return gate{}
+}
+
+func absentPrerequisite(name string) string {
+	return "it starts after " + name + ", which does not exist"
 }
 
 // mayStart reports whether a task may start, in place of one that leaves for this reason or of none.

@@ -30,6 +30,9 @@ func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 			revoked = revoked || record.Spec.Type != api.RevokeUser && record.Spec.Type != api.RevokeToken
 		}
 	}
+	if len(batch.Changes) > 0 {
+		p.retryWaitingCommits()
+	}
 	if roomier || revoked {
 		p.touchAll(p.cramped)
 	}
@@ -67,12 +70,16 @@ func (p *Planner) observeTask(old, t *fsm.Task) {
 		p.engine.Remove(old.Claim())
 		p.engine.Add(t.Claim())
 	}
-	if d := p.active[key]; ended || t == nil || t.Stop != old.Stop || d != nil && d.watching {
+	if old.Fenced && (t == nil || !t.Fenced) {
+		delete(p.leases.lapses, old.ID)
+	}
+	if d := p.active[key]; ended || t == nil || t.Stop != old.Stop || t.Fenced != old.Fenced || t.Intake != old.Intake || d != nil && d.watching {
 		p.dirty.add(key)
 	}
 }
 
 func (p *Planner) observeWorkload(old, w *fsm.Workload) {
+	p.observeHolds(old, w)
 	if w == nil {
 		delete(p.perNode, old.Key())
 		delete(p.refusals, old.Key())
@@ -86,7 +93,7 @@ func (p *Planner) observeWorkload(old, w *fsm.Workload) {
 	if old != nil && old.Template != w.Template {
 		delete(p.refusals, key)
 	}
-	if old == nil || old.Edited != w.Edited || old.Run != w.Run || len(w.Sticky) < len(old.Sticky) {
+	if old == nil || old.Edited != w.Edited || old.Run != w.Run || len(w.Sticky) < len(old.Sticky) || len(w.Cut) != len(old.Cut) {
 		p.dirty.add(key)
 	}
 	if old == nil || satisfies(w) != satisfies(old) || w.Counts.Failed != old.Counts.Failed {
@@ -101,6 +108,7 @@ func (p *Planner) observeNode(old, n *fsm.Node) bool {
 	if n == nil {
 		p.engine.RemoveNode(old.Key())
 		delete(p.vitals, old.Key())
+		delete(p.leases.renewed, old.Key())
 		p.touchAll(p.perNode)
 		return false
 	}
@@ -119,6 +127,7 @@ func (p *Planner) observeNode(old, n *fsm.Node) bool {
 }
 
 // SetVitals takes in a node's latest renewal, which came at the given time.
+// After each Observe, and before Plan, it must hear of every renewal that was counted before that view.
 func (p *Planner) SetVitals(node string, vitals placement.Vitals, at time.Time) {
 	if p.view.Node(node) == nil {
 		return
@@ -130,7 +139,7 @@ func (p *Planner) SetVitals(node string, vitals placement.Vitals, at time.Time) 
 			}
 		}
 	}
-	p.vitals[node] = vitals
+	p.vitals[node], p.leases.renewed[node] = vitals, at
 	p.engine.SetVitals(node, vitals)
 }
 

@@ -7,9 +7,10 @@ import (
 
 // seatsByNode gives a PerNode workload a seat on each node that suits it, and that either has its task or takes new work.
 func (p *Planner) seatsByNode(d *decision, tasks []*fsm.Task) (seats []seat) {
-	byNode, taken := map[string][]*fsm.Task{}, map[int32]bool{}
+	// An index belongs to the node of its newest task. Two nodes can have one after a change of mode.
+	byNode, taken := map[string][]*fsm.Task{}, map[int32]string{}
 	for _, t := range tasks {
-		byNode[t.Node], taken[t.Index] = append(byNode[t.Node], t), true
+		byNode[t.Node], taken[t.Index] = append(byNode[t.Node], t), t.Node
 	}
 	var free int32
 	for n := range fsm.All[*fsm.Node](p.view, "") {
@@ -26,11 +27,11 @@ func (p *Planner) seatsByNode(d *decision, tasks []*fsm.Task) (seats []seat) {
 		if !p.keepsSeat(d, &s, n) {
 			continue
 		}
-		if len(own) == 0 {
-			for taken[free] {
+		if taken[s.index] != s.node {
+			for taken[free] != "" {
 				free++
 			}
-			s.index, taken[free] = free, true
+			s.index, taken[free] = free, s.node
 		}
 		seats = append(seats, s)
 	}

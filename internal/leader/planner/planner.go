@@ -28,7 +28,12 @@ type Planner struct {
 
 	dirty   queue // workloads to decide again
 	open    queue // decided, and waiting to hear which slots fit
-	commits queue // namespaces that may have a Planned commit
+	commits queue // namespaces whose next Commit may need a decision
+	// turns has, by namespace, the Commit that holds its catalog, and deadlines the time at which it runs out.
+	turns     map[string]*turn
+	deadlines timers
+	holds     holds
+	leases    leases
 	// active has the last decision on each workload that is not at rest.
 	active map[string]*decision
 	timers timers
@@ -53,6 +58,7 @@ func New(view *fsm.View, now time.Time) *Planner {
 		view: view, now: now, engine: placement.NewEngine(), active: map[string]*decision{}, timers: newTimers(),
 		dependents: map[prerequisite]map[string]struct{}{}, perNode: map[string]struct{}{}, refusals: map[string]*refusals{},
 		cramped: map[string]struct{}{}, losses: newLosses(), drains: map[string]*drain{}, vitals: map[string]placement.Vitals{},
+		turns: map[string]*turn{}, deadlines: newTimers(), holds: holds{}, leases: newLeases(now),
 	}
 	for n := range fsm.All[*fsm.Node](view, "") {
 		p.observeNode(nil, n)
@@ -64,6 +70,8 @@ func New(view *fsm.View, now time.Time) *Planner {
 	for t := range view.Tasks() {
 		if t.Live() {
 			p.engine.Add(t.Claim())
+		}
+		if t.MayRun() {
 			p.dirty.add(t.Template.Key)
 		}
 	}
@@ -86,7 +94,7 @@ func (p *Planner) Waiting() bool { return len(p.active) > 0 }
 
 // Wake is when Plan must next be called even if nothing changes, or zero.
 func (p *Planner) Wake() time.Time {
-	wake := earliest(p.timers.next(), p.losses.wake())
+	wake := earliest(earliest(p.timers.next(), p.deadlines.next()), p.losses.wake())
 	for _, d := range p.drains {
 		if !d.overdue {
 			wake = earliest(wake, d.deadline)
@@ -108,8 +116,14 @@ func (p *Planner) Plan(now time.Time) *fsm.Plan {
 	p.checkDeadlines()
 
 	round := round{plans: map[string]int{}}
+	// Commits come first, while the engine has no claim that the view lacks.
+	round.Decisions = p.judgeCommits()
 	for _, key := range p.dirty.take(roundSize) {
-		p.reconsider(key, &round)
+		if round.starts < roundSize {
+			p.reconsider(key, &round)
+		} else {
+			p.dirty.add(key)
+		}
 	}
 	// A workload that is still dirty may have an outdated demand in the engine, but Apply declines what comes of it.
 	for _, outcome := range p.engine.Schedule(now, roundSize) {
@@ -121,11 +135,6 @@ func (p *Planner) Plan(now time.Time) *fsm.Plan {
 		}
 	}
 	round.Drains = p.drainProgress()
-	for _, namespace := range p.commits.take(roundSize) {
-		if c := p.view.NextCommit(namespace); c != nil {
-			round.Decisions = append(round.Decisions, p.judgeCommit(c))
-		}
-	}
 	if len(round.Workloads)+len(round.Drains)+len(round.Decisions) == 0 {
 		return nil
 	}
@@ -141,7 +150,11 @@ func (p *Planner) Applied(declined []fsm.Declined) {
 		plan := &p.inFlight.Workloads[d.Workload]
 		start := plan.Starts[d.Start]
 		p.engine.Remove(placement.Claim{Node: start.Node, Request: p.requests[d.Workload], Index: start.Index, Binding: start.Binding})
+		p.restoreHold(plan.Key, start.Index)
 		p.timers.set(plan.Key, p.now.Add(pause))
+	}
+	for _, decision := range p.inFlight.Decisions {
+		p.commits.add(decision.Namespace) // Apply declines an admission in silence
 	}
 	p.inFlight, p.requests = nil, nil
 }
@@ -157,26 +170,21 @@ func (p *Planner) reconsider(key string, r *round) {
 	delete(p.cramped, key)
 	p.noteDependencies(d)
 	p.timers.set(key, d.wake)
-	if len(d.slots) > 0 {
-		p.engine.Want(p.demand(d, d.slots))
+	if claims := p.claimHolds(d); len(claims) > 0 || len(d.slots) == 0 {
+		p.engine.Withdraw(key) // any other slots are asked for when it is decided again
+		r.start(d, claims)
 	} else {
-		p.engine.Withdraw(key)
+		p.engine.Want(p.demand(d, d.slots))
 	}
 	r.flush(d)
 	p.open.add(key)
 }
 
 func (p *Planner) takeOutcome(outcome placement.Outcome, r *round) {
-	d := p.active[outcome.Key]
-	if len(outcome.Placed) == 0 {
-		return
+	if len(outcome.Placed) > 0 {
+		r.start(p.active[outcome.Key], outcome.Placed)
+		p.open.add(outcome.Key)
 	}
-	plan := r.planFor(d)
-	for _, claim := range outcome.Placed {
-		plan.Starts = append(plan.Starts, fsm.Start{Index: claim.Index, Node: claim.Node, Binding: claim.Binding, PriorAttempts: d.priorAttempts})
-	}
-	d.placed += len(outcome.Placed)
-	p.open.add(d.key)
 }
 
 // conclude finishes a decision, once the engine has placed all of its slots that fit.
@@ -193,6 +201,8 @@ func (p *Planner) conclude(key string, r *round) {
 		if d.placed == 0 {
 			p.makeRoom(d)
 		}
+		p.timers.set(key, d.wake)
+		p.resumeUnclaimed(d)
 		p.setVerdict(d)
 		r.flush(d)
 	}
@@ -206,6 +216,15 @@ type round struct {
 	fsm.Plan
 	plans    map[string]int // position in Workloads, by key
 	requests []*placement.Request
+	starts   int
+}
+
+func (r *round) start(d *decision, claims []placement.Claim) {
+	for _, claim := range claims {
+		plan := r.planFor(d)
+		plan.Starts = append(plan.Starts, fsm.Start{Index: claim.Index, Node: claim.Node, Binding: claim.Binding, PriorAttempts: d.priorAttempts})
+	}
+	d.placed, r.starts = d.placed+len(claims), r.starts+len(claims)
 }
 
 func (r *round) planFor(d *decision) *fsm.WorkloadPlan {
@@ -224,16 +243,17 @@ func (r *round) planFor(d *decision) *fsm.WorkloadPlan {
 
 // flush moves what a decision has so far into the Plan.
 func (r *round) flush(d *decision) {
-	if len(d.stops)+len(d.forget) == 0 && d.run == nil && d.newVerdict == nil {
+	if len(d.stops)+len(d.forget)+len(d.quiesce)+len(d.open)+len(d.unfence) == 0 && d.run == nil && d.newVerdict == nil {
 		return
 	}
 	plan := r.planFor(d)
 	plan.Stops, plan.Forget = append(plan.Stops, d.stops...), append(plan.Forget, d.forget...)
+	plan.Quiesce, plan.Open, plan.Unfence = append(plan.Quiesce, d.quiesce...), append(plan.Open, d.open...), append(plan.Unfence, d.unfence...)
 	if d.run != nil {
 		plan.Run = d.run
 	}
 	plan.Verdict = d.newVerdict
-	d.stops, d.forget, d.run, d.newVerdict = nil, nil, nil, nil
+	d.orders = orders{}
 }
 
 // sortedKeys keeps map order out of decisions.

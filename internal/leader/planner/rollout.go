@@ -23,7 +23,7 @@ func (p *Planner) roll(d *decision, seats []seat) {
 	var available, ahead int32
 	for i := range seats {
 		s := &seats[i]
-		if s.keeper != nil && s.keeper.Available() || s.leaving != nil && s.leaving.Available() {
+		if counts(s.keeper) || counts(s.leaving) {
 			available++
 		}
 		if (s.keeper != nil || s.settled != nil) && (s.leaving != nil || s.stopping != nil) {
@@ -33,31 +33,32 @@ func (p *Planner) roll(d *decision, seats []seat) {
 	}
 	d.budget = available - spec.MinAvailable(desired)
 	surge := spec.MaxSurge(desired) - ahead
-	// One data directory, and one run of a job, must not have two tasks.
-	neverBoth := spec.Update.Strategy == api.Recreate || spec.Placement.Sticky || spec.Mode == api.ModeBatch
 
 	for i := range seats {
 		s := &seats[i]
 		d.watching = d.watching || s.leaving != nil || s.stopping != nil
 		update := s.reason == api.StopUpdated || s.reason == api.StopMisplaced
+		p.releaseHeld(d, s)
 		switch {
 		case s.settled != nil:
 			p.settle(d, s)
 		case s.keeper != nil:
-			d.retire(s)
+			p.retire(d, s)
 		case s.leaving == nil:
-			d.fill(s, neverBoth, available)
+			d.fill(s, available)
 		case !d.mayStart(s.reason):
 			p.stopIfForced(d, s.leaving)
 		case s.reason == api.StopNodeLost && s.node != "":
 			d.wait("NodeLost", fmt.Sprintf("index %d is bound to node %s, which is dead; it waits for that node, or for `berth release`", s.index, s.node))
 			p.stopIfForced(d, s.leaving)
+		case s.reason == api.StopNodeLost && s.exclusive(spec):
+			d.stop(s.leaving, s.reason) // which fences it
 		case s.reason == api.StopNodeLost:
 			d.slots = append(d.slots, s.slot())
 			d.swaps = append(d.swaps, swap{s.leaving, s.reason, s.slot(), false})
 		case s.reason == api.StopDrained && spec.Mode == api.ModeBatch:
 			// It may finish until the deadline.
-		case neverBoth || update && spec.MaxSurge(desired) == 0:
+		case s.neverBoth(spec) || update && spec.MaxSurge(desired) == 0:
 			d.swaps = append(d.swaps, swap{s.leaving, s.reason, s.slot(), true})
 		case update && s.leaving.Serving() && surge <= 0:
 			// Its turn comes when an earlier pair is done.
@@ -71,27 +72,40 @@ func (p *Planner) roll(d *decision, seats []seat) {
 	}
 }
 
-// retire stops a seat's old task once its new one counts as ready, or at once if the old one serves nobody.
-func (d *decision) retire(s *seat) {
-	switch old, state := s.leaving, &s.keeper.State; {
-	case old == nil:
-	case s.keeper.Available() || !old.Serving():
+// counts reports whether there is a task that counts towards minAvailable.
+func counts(t *fsm.Task) bool { return t != nil && t.Available() && t.Serving() }
+
+func failing(t *fsm.Task) bool { return t.State.Attempt > 1 || t.State.Outcome != nil }
+
+// retire stops a seat's old task once its new one counts as ready, or at once if the old one serves nobody and has no state to pass on.
+func (p *Planner) retire(d *decision, s *seat) {
+	old := s.leaving
+	if old == nil {
+		return
+	}
+	switch handsOver := s.keeper.Intake == api.IntakeHeld && p.view.PassesState(old); {
+	case handsOver && s.keeper.Available():
+		if p.stopOnceQuiet(d, old, s.reason) && !s.stateHeld {
+			d.open = append(d.open, s.keeper.ID)
+		}
+	case !handsOver && (s.keeper.Available() || !old.Serving()):
 		d.stop(old, s.reason)
-	case state.Attempt > 1 || state.Outcome != nil:
+	case failing(s.keeper):
 		d.wait("NotReady", fmt.Sprintf("its new task %s keeps failing, so the old one stays; see `berth logs %[1]s`", s.keeper.Name()))
 	}
 }
 
 // fill asks for a task in a seat that has none to keep or replace.
-func (d *decision) fill(s *seat, neverBoth bool, available int32) {
+func (d *decision) fill(s *seat, available int32) {
 	var reason api.StopReason
+	spec := d.workload.Spec()
 	if s.stopping != nil {
 		reason = s.stopping.Stop
 		d.promised = append(d.promised, swap{old: s.stopping, slot: s.slot()})
-		if reason == api.StopUpdated && available == 0 && d.workload.Spec().Mode != api.ModeBatch {
+		if reason == api.StopUpdated && available == 0 && spec.Mode != api.ModeBatch && !spec.Stateful() {
 			d.wait("StoppingFirst", gapMessage)
 		}
-		if neverBoth || reason == api.StopUpdated && d.workload.Spec().MaxSurge(1) == 0 {
+		if s.neverBoth(spec) || reason == api.StopUpdated && spec.MaxSurge(1) == 0 {
 			return
 		}
 	}
@@ -125,8 +139,8 @@ func (p *Planner) settle(d *decision, s *seat) {
 
 // stopIfForced stops a task that has nowhere to go, if its node's drain allows that.
 func (p *Planner) stopIfForced(d *decision, t *fsm.Task) {
-	if drain := p.drains[t.Node]; drain != nil && drain.force {
-		d.stop(t, api.StopDrained)
+	if drain := p.drains[t.Node]; drain != nil && drain.force && d.gate.on.kind != api.KindCommit {
+		p.stopOnceQuiet(d, t, api.StopDrained)
 	}
 }
 

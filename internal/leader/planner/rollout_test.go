@@ -273,24 +273,3 @@ func TestRefusedTaskGoesElsewhereWithBackoff(t *testing.T) {
 		t.Errorf("%d attempts in five minutes, and %d records", attempts, records)
 	}
 }
-
-func TestCommitIsAbortedBeforeAnythingIsTouched(t *testing.T) {
-	w := newWorld(t, 3)
-	w.apply("web", service(2, "a"))
-	w.run()
-	commit := func(name string, others int32) *fsm.Commit {
-		w.put(&api.Commit{Namespace: "default", Name: name, Spec: api.CommitSpec{Workloads: []api.CommitWorkload{
-			{Name: "web", Spec: service(2, "b")}, {Name: "other", Spec: service(others, "c")}, {Name: "job", Spec: batch(50)},
-		}}})
-		w.run()
-		return fsm.Lookup[*fsm.Commit](w.view(), "default/"+name)
-	}
-	if c := commit("big", 2); c.Reason != api.AbortUnplaceable || !strings.Contains(c.Message, "workload other") {
-		t.Fatalf("the commit is %s: %s", c.Phase(), c.Message)
-	}
-	w.want("web", "0:n1:a", "1:n1:a")
-	if c := commit("fits", 1); c.Phase() != api.CommitActive {
-		t.Fatalf("the commit is %s: %s", c.Phase(), c.Message)
-	}
-	w.want("web", "0:n1:b", "1:n1:b")
-}

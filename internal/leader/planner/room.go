@@ -59,16 +59,15 @@ func (p *Planner) stopFirst(d *decision, s swap, budget int) bool {
 	case forced && !p.trySwaps(d, s):
 	case !affordable:
 		if s.first {
-			desired := d.workload.Desired()
-			d.wait("MinAvailable", fmt.Sprintf("the next task must stop before it is replaced, and minAvailable keeps %d of %d ready", spec.MinAvailable(desired), desired))
+			d.wait("MinAvailable", minAvailableMessage(d.workload))
 		}
 		return false
-	case !forced && !parks && !p.trySwaps(d, s):
+	case !forced && !parks && !p.trySwaps(d, s) && !p.makesWay(d, s):
 		p.cramped[d.key] = struct{}{}
 		p.explain(d, []placement.Slot{s.slot})
 		return false
 	}
-	d.stop(s.old, s.reason)
+	p.stopOnceQuiet(d, s.old, s.reason)
 	if cost(s.old) > 0 && !parks && d.workload.Counts.Ready <= 1 && spec.Mode != api.ModeBatch {
 		d.wait("StoppingFirst", gapMessage)
 	}
@@ -84,7 +83,7 @@ func (p *Planner) trySwaps(d *decision, swaps ...swap) bool {
 		}
 		slots[i], slots[i].Replaces = s.slot, nil
 	}
-	if len(p.engine.Place(p.demand(d, slots), p.now)) == len(slots) {
+	if len(p.place(d, slots)) == len(slots) {
 		return true
 	}
 	for _, s := range swaps {
@@ -117,7 +116,7 @@ const noRoom = "NoRoom"
 // setVerdict stores what holds the workload up, if that is news.
 func (p *Planner) setVerdict(d *decision) {
 	// While an old task is on its way out, the lack of its room is no news.
-	if d.placed < len(d.slots) && len(d.stops)+len(d.promised) == 0 && !d.surging {
+	if d.placed < len(d.slots) && len(d.stops)+len(d.promised) == 0 && !d.quiescing && !d.surging {
 		p.explain(d, d.slots)
 	}
 	w := p.view.Workload(d.key)
@@ -127,4 +126,9 @@ func (p *Planner) setVerdict(d *decision) {
 	if w.Verdict == nil && (d.verdict != fsm.Verdict{} || w.Spec().Mode == api.ModePerNode) || w.Verdict != nil && *w.Verdict != d.verdict {
 		d.newVerdict = new(d.verdict)
 	}
+}
+
+func minAvailableMessage(w *fsm.Workload) string {
+	desired := w.Desired()
+	return fmt.Sprintf("the next task must stop before it is replaced, and minAvailable keeps %d of %d ready", w.Spec().MinAvailable(desired), desired)
 }

@@ -1,6 +1,8 @@
 package planner
 
 import (
+	"cmp"
+
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/placement"
@@ -15,6 +17,8 @@ type seat struct {
 	reason                    api.StopReason
 	// settled ended the seat's work for good. ended is the latest finished task, kept for its logs.
 	settled, ended *fsm.Task
+	// stateHeld is set while one of its tasks may still put a checkpoint.
+	stateHeld bool
 }
 
 // seat puts a task in its seat. Tasks arrive oldest first. Those that the seat has no use for are stopped or forgotten.
@@ -23,6 +27,13 @@ func (p *Planner) seat(d *decision, s *seat, t *fsm.Task) {
 		d.keepRecord(s, t)
 		return
 	}
+	if t.Intake == api.IntakeQuiesce && t.Stop == "" {
+		if d.unclaimed == nil {
+			d.unclaimed = map[uint64]bool{}
+		}
+		d.unclaimed[t.ID] = true
+	}
+	s.stateHeld = s.stateHeld || p.view.PassesState(t) && !t.Quiesced()
 	reason, now := p.fate(d, t)
 	switch {
 	case now:
@@ -47,11 +58,23 @@ func (p *Planner) seat(d *decision, s *seat, t *fsm.Task) {
 
 // keepBetter leaves in place the task that is further along, or the older, and returns the other.
 func keepBetter(place **fsm.Task, t *fsm.Task) (spare *fsm.Task) {
-	if held := *place; held != nil && (held.Available() || !t.Available() && (held.Serving() || !t.Serving())) {
+	if *place != nil && progress(*place) >= progress(t) {
 		return t
 	}
 	spare, *place = *place, t
 	return spare
+}
+
+func progress(t *fsm.Task) int {
+	switch {
+	case t.Intake == api.IntakeHeld:
+		return 0
+	case t.Available():
+		return 3
+	case t.Serving():
+		return 2
+	}
+	return 1
 }
 
 func (d *decision) keepRecord(s *seat, t *fsm.Task) {
@@ -74,6 +97,13 @@ func (p *Planner) dismiss(d *decision, t *fsm.Task, reason api.StopReason) {
 	}
 }
 
+func (p *Planner) seats(d *decision, tasks []*fsm.Task) []seat {
+	if d.workload.Spec().Mode == api.ModePerNode {
+		return p.seatsByNode(d, tasks)
+	}
+	return p.seatsByIndex(d, tasks)
+}
+
 func (p *Planner) seatsByIndex(d *decision, tasks []*fsm.Task) []seat {
 	w := d.workload
 	seats := make([]seat, w.Desired())
@@ -88,6 +118,19 @@ func (p *Planner) seatsByIndex(d *decision, tasks []*fsm.Task) []seat {
 		}
 	}
 	return seats
+}
+
+// old is the task that a new one would replace, or nil.
+func (s *seat) old() *fsm.Task { return cmp.Or(s.leaving, s.stopping) }
+
+// neverBoth reports whether the old task must be gone before a new one starts, whatever room there is.
+// One data directory, and one run of a job, must not have two tasks.
+func (s *seat) neverBoth(spec *api.WorkloadSpec) bool {
+	return spec.Update.Strategy == api.Recreate || spec.Placement.Sticky || spec.Mode == api.ModeBatch || s.exclusive(spec)
+}
+
+func (s *seat) exclusive(spec *api.WorkloadSpec) bool {
+	return spec.Exclusive || s.old() != nil && s.old().Template.Spec.Exclusive
 }
 
 // slot asks for a task in this seat, beside the one that it replaces.

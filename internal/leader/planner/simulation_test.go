@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
+	"berth.dev/berth/placement"
 )
 
 var seeds = flag.Uint64("seeds", 150, "how many seeds to simulate")
@@ -29,6 +30,7 @@ const simulatedCores = 6
 func simulate(t *testing.T, seed uint64) {
 	s := simulation{newWorld(t, slices.Repeat([]int{simulatedCores}, 4)...), rand.New(rand.NewPCG(seed, 1))}
 	s.after = s.checkSafety
+	defer s.logHistoryIfFailed()
 	for range 200 {
 		switch s.rng.IntN(10) {
 		case 0, 1, 2:
@@ -46,12 +48,12 @@ func simulate(t *testing.T, seed uint64) {
 		s.uncordon(n.Key())
 		s.addNode(n.Key(), api.Inventory{CPU: "64"})
 	}
-	s.after = func() {}
 	s.run()
 	for w := range fsm.All[*fsm.Workload](s.view(), "") {
 		if spec := *w.Spec(); spec.Command[0] == "crash" || w.Counts.Failed > 0 {
 			spec.Command = []string{"mended"}
-			s.apply(w.Meta.Name, spec)
+			s.commit("mend-"+w.Meta.Name, map[string]api.WorkloadSpec{w.Meta.Name: spec})
+			s.run()
 		}
 	}
 	for range 6 {
@@ -78,20 +80,29 @@ func (s simulation) randomSpec() api.WorkloadSpec {
 	spec := service(s.rng.Int32N(5), pick(s.rng, "a", "a", "b", "crash"))
 	spec.Mode = pick(s.rng, api.ModeService, api.ModeService, api.ModeService, api.ModeBatch, api.ModePerNode)
 	spec.Update.Strategy = pick(s.rng, api.Rolling, api.Rolling, api.Recreate)
+	if spec.Mode == api.ModeService && s.rng.IntN(2) == 0 {
+		spec.Update.Strategy = pick(s.rng, api.Handover, api.Cutover)
+	}
+	spec.Exclusive = spec.Mode != api.ModePerNode && s.rng.IntN(4) == 0
 	spec.Priority = s.rng.Int32N(2)
 	if spec.Mode != api.ModePerNode {
 		spec.Placement = pick(s.rng, api.Placement{}, api.Placement{}, api.Placement{Gang: true}, api.Placement{Sticky: true},
 			api.Placement{MaxPerNode: 1}, api.Placement{NodeSelector: "host!=n1"})
 	}
+	spec.Placement.Gang = spec.Placement.Gang && !spec.Stateful()
 	return spec
 }
 
 func (s simulation) disturb() {
 	name, node := pick(s.rng, "a", "b", "c"), pick(s.rng, "n1", "n2", "n3", "n4")
-	switch s.rng.IntN(12) {
+	switch s.rng.IntN(14) {
 	case 0, 1, 2:
 		s.put(&api.Workload{Namespace: "default", Name: name, Spec: s.randomSpec()})
-	case 3:
+	case 12:
+		if c := s.view().NextCommit("default"); c != nil {
+			s.do(&fsm.Command{Abort: &fsm.Abort{Namespace: "default", Commit: c.Meta.Name}})
+		}
+	case 3, 13:
 		s.put(&api.Commit{Namespace: "default", Name: fmt.Sprint("c", s.view().Index()), Spec: api.CommitSpec{
 			Workloads: []api.CommitWorkload{{Name: "a", Spec: s.randomSpec()}, {Name: "b", Spec: s.randomSpec()}},
 		}})
@@ -117,6 +128,9 @@ func (s simulation) disturb() {
 }
 
 func (s simulation) answerSome() {
+	if s.rng.IntN(3) > 0 {
+		s.giveReceipts()
+	}
 	for task := range s.view().Tasks() {
 		if state, news := s.answer(task); news && s.rng.IntN(3) > 0 {
 			s.report(state, task)
@@ -144,6 +158,25 @@ func (s simulation) checkSafety() {
 			seen[task.Index] = task
 		}
 	}
+	s.checkCopies()
+}
+
+// checkCopies wants no second copy beside an exclusive task, and no two tasks at work on one index's state.
+func (s simulation) checkCopies() {
+	view := s.view()
+	working := func(t *fsm.Task) bool { return view.PassesState(t) && !t.Quiesced() && !view.Outranked(t) }
+	tasks := slices.Collect(view.Tasks())
+	for i, a := range tasks {
+		for _, b := range tasks[i+1:] {
+			switch {
+			case a.Template.Key != b.Template.Key || a.Index != b.Index || !a.MayRun() || !b.MayRun():
+			case a.Template.Spec.Exclusive || b.Template.Spec.Exclusive:
+				s.t.Fatalf("%s and %s are two copies of an exclusive index", a.Name(), b.Name())
+			case working(a) && working(b) && a.Stop == "":
+				s.t.Fatalf("%s and %s both own one index's state", a.Name(), b.Name())
+			}
+		}
+	}
 }
 
 func (s simulation) checkRest() {
@@ -160,14 +193,25 @@ func (s simulation) checkRest() {
 		if view.Workload(task.Template.Key) == nil {
 			s.t.Errorf("%s has outlived its workload", task.Name())
 		}
+		if task.Live() && task.Intake != api.IntakeOpen || task.Fenced {
+			s.t.Errorf("%s is left %q, or fenced", task.Name(), task.Intake)
+		}
 	}
 	for c := range fsm.All[*fsm.Commit](view, "") {
 		if !c.Phase().Finished() {
 			s.t.Errorf("commit %s is still %s", c.Key(), c.Phase())
 		}
 	}
-	if err := view.Audit("default"); err != nil {
-		s.t.Error(err)
+	if audit := view.Audit("default"); audit.Fault != "" {
+		s.t.Error(audit.Fault)
+	}
+	if len(s.planner.holds)+len(s.planner.turns)+len(s.planner.leases.lapses) > 0 {
+		s.t.Errorf("the planner keeps holds %v, turns %v, leases %v", s.planner.holds, s.planner.turns, s.planner.leases.lapses)
+	}
+	for n := range fsm.All[*fsm.Node](view, "") {
+		if spare := s.spareCores(n.Key()); spare != 64-int(view.LiveOn(n.Key())) {
+			s.t.Errorf("the engine has %d cores free on %s, which runs %d tasks", spare, n.Key(), view.LiveOn(n.Key()))
+		}
 	}
 	plans := s.plans
 	if s.planner.Waiting() {
@@ -176,5 +220,38 @@ func (s simulation) checkRest() {
 	s.elect()
 	if s.plan(); s.plans != plans {
 		s.t.Error("a new leader found something to do that the last had missed")
+	}
+}
+
+// spareCores asks the engine how many more one-core tasks a node would take.
+func (s simulation) spareCores(node string) (count int) {
+	spec := service(1, "probe")
+	demand := placement.Demand{Key: "default/probe", Request: placement.NewRequest("default", "probe", &spec)}
+	for index := range int32(65) {
+		demand.Slots = append(demand.Slots, placement.Slot{Index: index, Node: node})
+	}
+	s.planner.engine.Trial(func() { count = len(s.planner.engine.Place(demand, s.now)) })
+	return count
+}
+
+func (s simulation) logHistoryIfFailed() {
+	batch, err := s.state.Changes(0)
+	if err != nil || !s.t.Failed() {
+		return
+	}
+	for _, change := range batch.Changes {
+		text := ""
+		switch r := change.Latest().(type) {
+		case *fsm.Task:
+			text = fmt.Sprintf("%s on %s gen %d %s ready=%t quiesced=%t intake=%s stop=%s fenced=%t",
+				r.Name(), r.Node, r.Template.Generation, r.State.Phase, r.State.Available, r.State.Quiesced, r.Intake, r.Stop, r.Fenced)
+		case *fsm.Workload:
+			text = fmt.Sprintf("%s gen %d %s cut=%v holds=%v %+v", r.Meta.Name, r.Meta.Generation, r.Body, r.Cut, r.Holds, r.Verdict)
+		case *fsm.Commit:
+			text = fmt.Sprint(r.Meta.Name, " ", r.Phase(), " ", r.Message)
+		case *fsm.Node:
+			text = fmt.Sprint(r.Meta.Name, " ", r.Liveness, " draining=", r.Draining())
+		}
+		s.t.Log(change.Kind, text, map[bool]string{true: "removed"}[change.New == nil])
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/authority"
 	"berth.dev/berth/fsm"
 )
 
@@ -38,7 +39,30 @@ func newWorld(t *testing.T, cores ...int) *world {
 
 func (w *world) view() *fsm.View { return w.state.View() }
 
-func (w *world) elect() { w.planner = New(w.view(), w.now) }
+func (w *world) elect() {
+	w.planner = New(w.view(), w.now)
+	for _, c := range w.view().AdmittedCommits() {
+		w.tell(c, fsm.Decision{Reason: api.AbortLeaderChanged})
+	}
+}
+
+func (w *world) tell(c *fsm.Commit, decision fsm.Decision) {
+	decision.Namespace, decision.Commit = c.Meta.Namespace, c.ID
+	w.do(&fsm.Command{Plan: &fsm.Plan{Decisions: []fsm.Decision{decision}}})
+}
+
+// giveReceipts has every node agree to the Commits that are Preparing.
+func (w *world) giveReceipts() {
+	for _, c := range w.view().AdmittedCommits() {
+		if c.Phase() == api.CommitPreparing {
+			var receipts []authority.Receipt
+			for _, member := range c.Roster {
+				receipts = append(receipts, authority.Receipt{Member: member, Protocol: authority.MinProtocol})
+			}
+			w.tell(c, fsm.Decision{Receipts: receipts})
+		}
+	}
+}
 
 func (w *world) try(c *fsm.Command) fsm.Result {
 	w.now = w.now.Add(time.Microsecond)
@@ -60,6 +84,7 @@ func (w *world) do(c *fsm.Command) fsm.Result {
 // addNode enrols a node, or gives it new facts. It is labelled with its name.
 func (w *world) addNode(name string, inventory api.Inventory) {
 	w.do(&fsm.Command{Enrol: &fsm.Enrol{Name: name, NodeID: name, Trust: api.TrustPaired}})
+	inventory.Capabilities = append(slices.Clip(inventory.Capabilities), api.Capability{Name: api.JobSocketCapability})
 	facts, err := json.Marshal(api.Facts{Address: name + ".example", Labels: map[string]string{"host": name}, Inventory: inventory})
 	if err != nil {
 		w.t.Fatal(err)
@@ -139,6 +164,7 @@ func (w *world) plan() {
 	w.t.Helper()
 	for rounds := 0; w.round(func() {}); rounds++ {
 		if rounds > 100 {
+			w.round(func() { w.t.Logf("it plans %+v", *w.planner.inFlight) })
 			w.t.Fatal("the planner does not come to rest")
 		}
 	}
@@ -169,7 +195,7 @@ func (w *world) report(state api.TaskState, tasks ...*fsm.Task) {
 	}
 }
 
-// answer is what a healthy node says next of a task. The program "crash" never works.
+// answer is what a healthy node says next of a task. The program "crash" never works, and "deaf" never quiesces.
 func (w *world) answer(t *fsm.Task) (state api.TaskState, news bool) {
 	switch {
 	case !t.Live() || w.view().Node(t.Node).Liveness == api.Dead:
@@ -181,6 +207,7 @@ func (w *world) answer(t *fsm.Task) (state api.TaskState, news bool) {
 	default:
 		state = ready
 	}
+	state.Quiesced = t.Intake == api.IntakeQuiesce && t.Stop == "" && t.Template.Spec.Command[0] != "deaf"
 	state.Generation, state.Attempt = t.Generation, max(t.State.Attempt, t.PriorAttempts+1)
 	return state, t.Takes(&state)
 }
@@ -191,7 +218,8 @@ func (w *world) run() {
 	for turns := 0; ; turns++ {
 		w.plan()
 		before := w.view()
-		for t := range before.Tasks() {
+		w.giveReceipts()
+		for t := range w.view().Tasks() {
 			if state, news := w.answer(t); news {
 				w.report(state, t)
 			}
@@ -214,7 +242,8 @@ func (w *world) live(name string) (tasks []*fsm.Task) {
 	return tasks
 }
 
-// want checks a workload's live tasks, each written as index, node and program: "0:n1:a". One that is stopping ends in "!".
+// want checks a workload's live tasks, each written as index, node and program: "0:n1:a". One that is stopping ends in "!",
+// and one whose intake is closed in "/held" or "/quiesce".
 func (w *world) want(name string, want ...string) {
 	w.t.Helper()
 	var got []string
@@ -222,6 +251,8 @@ func (w *world) want(name string, want ...string) {
 		text := fmt.Sprintf("%d:%s:%s", t.Index, t.Node, t.Template.Spec.Command[0])
 		if t.Stop != "" {
 			text += "!"
+		} else if t.Intake != api.IntakeOpen {
+			text += "/" + strings.ToLower(string(t.Intake))
 		}
 		got = append(got, text)
 	}
