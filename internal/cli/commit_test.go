@@ -35,9 +35,9 @@ func TestCommitRefusesWhatIsNotOnePlan(t *testing.T) {
 
 func TestCommitAbortedOrStillGoing(t *testing.T) {
 	f := newFixture(t)
-	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).prints("commit/c1 Planned\n")
+	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).prints("commit/c1 Pending\n")
 	waiting := f.berth("commit -f - --name c1", workloadYAML("web"))
-	waiting.awaitOutput("Planned")
+	waiting.awaitOutput("Pending")
 	waiting.interrupt()
 	waiting.exits(exitUnknown, "--name c1")
 	f.decide("c1", api.AbortUnplaceable, "web needs 9 cores")

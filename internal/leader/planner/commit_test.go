@@ -128,6 +128,21 @@ func TestCommitRollsThroughLittleRoomWithNoGap(t *testing.T) {
 	w.wantCommit("c", "Active", "")
 }
 
+func TestCommitWaitsBrieflyForASuspectNode(t *testing.T) {
+	w := newWorld(t, 1)
+	w.setLiveness(api.Suspect, "n1")
+	w.commit("early", specs{"web": service(1, "a")})
+	w.run()
+	w.wantCommit("early", "Pending", "suspect")
+	w.pass(suspectPatience)
+	w.wantCommit("early", api.AbortUnplaceable, "n1 is suspect")
+	w.commit("in-time", specs{"web": service(1, "a")})
+	w.run()
+	w.setLiveness(api.Alive, "n1")
+	w.run()
+	w.wantCommit("in-time", "Active", "")
+}
+
 func TestCommitRunsOutOfTime(t *testing.T) {
 	w := newWorld(t, 2)
 	w.apply("stage", stateful(api.Cutover, 1, "deaf"))

@@ -13,8 +13,12 @@ import (
 	"berth.dev/berth/placement"
 )
 
-// maxHolds bounds the tasks that one Commit holds room for. Any more are only checked to fit.
-const maxHolds = 100_000
+const (
+	// maxHolds bounds the tasks that one Commit holds room for. Any more are only checked to fit.
+	maxHolds = 100_000
+	// suspectPatience is how long a Commit waits for suspect nodes. Most are only reconnecting.
+	suspectPatience = 5 * time.Second
+)
 
 // turn is the Commit that holds a namespace's catalog.
 type turn struct {
@@ -24,6 +28,8 @@ type turn struct {
 	deadline time.Time
 	// waiting is set while a drain keeps it from being admitted.
 	waiting bool
+	// patientUntil ends its wait for suspect nodes, and is zero if it has not had to wait.
+	patientUntil time.Time
 	// From its admission it has room and a roster, and the workloads that it changes start no task.
 	admission *fsm.Admission
 	frozen    map[string]bool
@@ -47,8 +53,8 @@ func (p *Planner) judgeCommits() (decisions []fsm.Decision) {
 			left := c.Deadline - time.Duration(p.now.UnixNano()-c.Timeline[0].Time)
 			t = &turn{id: c.ID, name: c.Meta.Name, deadline: p.now.Add(left)}
 			p.turns[namespace] = t
-			p.deadlines.set(namespace, t.deadline)
 		}
+		p.deadlines.set(namespace, t.deadline)
 		if d := p.judgeCommit(c, t); d.Admission != nil || d.Reason != "" || d.Message != "" && d.Message != c.Message {
 			d.Namespace, d.Commit = namespace, c.ID
 			decisions = append(decisions, d)
@@ -81,11 +87,26 @@ func (p *Planner) judgeCommit(c *fsm.Commit, t *turn) fsm.Decision {
 		return fsm.Decision{}
 	}
 	outlines, reason, message := p.outlineCommit(targets)
+	admission := p.admission(outlines)
+	if p.hangsOnSuspects(reason, admission.Roster) {
+		if t.patientUntil = cmp.Or(t.patientUntil, p.now.Add(suspectPatience)); p.now.Before(t.patientUntil) {
+			p.deadlines.set(c.Meta.Namespace, earliest(t.deadline, t.patientUntil))
+			return fsm.Decision{Message: "waiting for suspect nodes to reconnect"}
+		}
+	}
 	if reason != "" {
 		return fsm.Decision{Reason: reason, Message: message}
 	}
-	p.freeze(t, targets, p.admission(outlines))
+	p.freeze(t, targets, admission)
 	return fsm.Decision{Admission: t.admission}
+}
+
+// hangsOnSuspects reports whether the return of a suspect node could save a Commit from being aborted.
+func (p *Planner) hangsOnSuspects(reason string, roster authority.Roster) bool {
+	if reason != "" {
+		return reason == api.AbortUnplaceable && p.losses.suspect > 0
+	}
+	return slices.ContainsFunc(roster, func(m authority.Member) bool { return p.view.Node(m.Node).Liveness == api.Suspect })
 }
 
 // drainMove returns a task of a workload that the Commit changes, if a drain is now replacing it.
@@ -109,9 +130,9 @@ func (p *Planner) drainMove(c *fsm.Commit) *fsm.Task {
 	return nil
 }
 
-func (p *Planner) retryWaitingCommits() {
+func (p *Planner) retryWaitingCommits(nodesChanged bool) {
 	for _, namespace := range sortedKeys(p.turns) {
-		if p.turns[namespace].waiting {
+		if t := p.turns[namespace]; t.waiting || nodesChanged && t.admission == nil {
 			p.commits.add(namespace)
 		}
 	}

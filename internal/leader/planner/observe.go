@@ -12,7 +12,7 @@ import (
 // Observe takes in every change since Revision, and notes which workloads they could concern.
 func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 	p.view, p.now = batch.View, now
-	revoked, roomier := false, false
+	revoked, roomier, nodesChanged := false, false, false
 	for _, change := range batch.Changes {
 		switch record := change.Latest().(type) {
 		case *fsm.Task:
@@ -21,7 +21,7 @@ func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 		case *fsm.Workload:
 			p.observeWorkload(sides[*fsm.Workload](change))
 		case *fsm.Node:
-			roomier = p.observeNode(sides[*fsm.Node](change)) || roomier
+			nodesChanged = p.observeNode(sides[*fsm.Node](change)) || nodesChanged
 		case *fsm.Commit:
 			p.commits.add(record.Meta.Namespace)
 		case *fsm.Secret:
@@ -31,9 +31,9 @@ func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 		}
 	}
 	if len(batch.Changes) > 0 {
-		p.retryWaitingCommits()
+		p.retryWaitingCommits(nodesChanged)
 	}
-	if roomier || revoked {
+	if roomier || nodesChanged || revoked {
 		p.touchAll(p.cramped)
 	}
 	if revoked {
