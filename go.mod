@@ -6,6 +6,7 @@ go 1.27.0
 exclude github.com/hashicorp/go-metrics v0.7.0
 
 require (
+	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/google/gnostic-models v0.7.1
 	github.com/google/go-cmp v0.7.0
 	github.com/hashicorp/go-hclog v1.6.3

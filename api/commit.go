@@ -119,6 +119,8 @@ type Link struct {
 	Time     metav1.Time `json:"time"`
 	// Commit is empty for a direct write.
 	Commit string `json:"commit,omitempty"`
+	// Diffs is filled in only when one link is asked for.
+	Diffs []Diff `json:"diffs,omitempty"`
 }
 
 // Diff is one workload's spec before and after a change. Before is absent for a creation, and After for a deletion.

@@ -38,6 +38,15 @@ type TaskChange struct {
 	StopsFirst bool `json:"stopsFirst,omitempty"`
 }
 
+// CommitPreviewRequest asks what a Commit would do.
+type CommitPreviewRequest struct {
+	// Name is optional, and appears only in errors.
+	Name string     `json:"name,omitempty"`
+	Spec CommitSpec `json:"spec"`
+	// NewSecrets names the Secrets that would be created before it.
+	NewSecrets []string `json:"newSecrets,omitempty"`
+}
+
 // DrainPreviewRequest asks what draining these nodes together would do.
 type DrainPreviewRequest struct {
 	Nodes []string `json:"nodes"`

@@ -75,14 +75,15 @@ func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) iter.Seq
 		for _, w := range plan.Spec.Workloads {
 			names[w.Name] = true
 		}
-		switch len(names) {
-		case 0:
+		all := plan.Spec.Revert != nil
+		switch {
+		case len(names) == 0 && !all:
 			return
-		case 1:
+		case len(names) == 1:
 			options = Named(plan.Spec.Workloads[0].Name)
 		}
 		for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, patiently(options)) {
-			wanted := err != nil || (event.Type == Added || event.Type == Modified) && names[event.Object.Name]
+			wanted := err != nil || (event.Type == Added || event.Type == Modified) && (all || names[event.Object.Name])
 			if wanted && !yield(event.Object, err) {
 				return
 			}

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -74,12 +73,6 @@ func (c *Client) Why(ctx context.Context, kind api.Kind, namespace, name string)
 	return result(explanation, c.callObject(ctx, kind, namespace, name, &request{method: http.MethodGet, path: "/why"}, explanation))
 }
 
-// History returns the changes to a namespace's workloads, oldest first.
-func (c *Client) History(ctx context.Context, namespace string) (*api.List[api.Link], error) {
-	path := groupPath + "/namespaces/" + url.PathEscape(cmp.Or(namespace, c.Namespace())) + "/history"
-	links := new(api.List[api.Link])
-	return result(links, c.call(ctx, &request{method: http.MethodGet, path: path}, links))
-}
 
 // Status returns one server's account of the cluster. It answers without a quorum too.
 func (c *Client) Status(ctx context.Context) (*api.ClusterStatus, error) {

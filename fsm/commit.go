@@ -46,6 +46,11 @@ type Hold struct {
 	Binding  *api.Binding `msgpack:"b"`
 }
 
+// Unstored is a plan in the form that Targets takes, for a preview.
+func Unstored(plan *api.Commit) *Commit {
+	return &Commit{Meta: &Meta{plan.ObjectMeta}, Body: toJSON(&plan.Spec)}
+}
+
 // Admitted reports whether the Commit has its roster and its room, and has yet to be committed.
 func (c *Commit) Admitted() bool { return c.Timeline.Abortable() && c.Phase() != api.CommitPending }
 

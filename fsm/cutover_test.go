@@ -192,7 +192,8 @@ func TestRevertIsANewCommit(t *testing.T) {
 	if len(history) != 4 || history[3].Digest != history[0].Digest {
 		t.Fatalf("history is %+v", history)
 	}
-	diffs, err := c.View().Diffs("default", 4)
+	link, err := c.View().Link("default", 4)
+	diffs := link.Diffs
 	if err != nil || len(diffs) != 2 || diffs[0].Before.Command[0] != "v2" || diffs[0].After.Command[0] != "v1" || diffs[1].After != nil {
 		t.Errorf("diffs are %+v, %v", diffs, err)
 	}

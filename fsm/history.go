@@ -59,17 +59,18 @@ func (v *View) planOf(namespace string, version uint64) (plan []api.CommitWorklo
 	return plan, err
 }
 
-// Diffs is what the link with this version changed.
-func (v *View) Diffs(namespace string, version uint64) (diffs []api.Diff, err error) {
+// Link is the change that made this version, with its diffs.
+func (v *View) Link(namespace string, version uint64) (api.Link, error) {
 	l := v.links.get(linkKey(namespace, version))
 	if l == nil {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("namespace %s keeps no change with version %d", namespace, version))
+		return api.Link{}, apierrors.NewBadRequest(fmt.Sprintf("namespace %s keeps no change with version %d", namespace, version))
 	}
+	link := l.Link.Summary()
 	before, err := v.specsAt(namespace, version-1)
 	for _, change := range l.Link.Changes {
-		diffs = append(diffs, diffOf(authority.Edit{Workload: change.Workload, Before: before[change.Workload], After: change.Spec}))
+		link.Diffs = append(link.Diffs, diffOf(authority.Edit{Workload: change.Workload, Before: before[change.Workload], After: change.Spec}))
 	}
-	return diffs, err
+	return link, err
 }
 
 func diffOf(edit authority.Edit) api.Diff {

@@ -24,11 +24,19 @@ func TestRoles(t *testing.T) {
 	c.AddNode("n1")
 	c.create("web", "", "")
 	c.do("POST "+secrets, `{"metadata":{"name":"s"}}`).is(201)
+	const ns, plan = group + "/namespaces/default", `"spec":{"workloads":[{"name":"a","spec":{"command":["a"]}}]}}`
+	c.do("POST "+ns+"/commits", `{"metadata":{"name":"c"},`+plan).is(201)
+	c.do("POST "+ns+"/commits/c/abort", "").is(200).has("status.reason", "Requested")
 	const node = group + "/nodes/n1?dryRun=All"
 	for _, test := range []struct{ request, body, allowed string }{
 		{"GET " + group + "/status", "", "vi op te ne ad"},
 		{"GET " + workloads, "", "vi op te ad"},
 		{"GET " + group + "/namespaces/default/history", "", "vi op te ad"},
+		{"GET " + ns + "/history/1", "", "vi op te ad"},
+		{"GET " + ns + "/audit", "", "vi op te ad"},
+		{"POST " + ns + "/commits/c/abort", "", "op te ad"},
+		{"POST " + ns + "/commitpreviews", "{" + plan, "op te ad"},
+		{"POST " + group + "/drainpreviews", `{"nodes":["n1"]}`, "op ad"},
 		{"GET " + group + "/workloads", "", "vi op ad"},
 		{"GET /api/v1/namespaces/default", "", "vi op te ad"},
 		{"GET " + node, "", "vi op ad"},
@@ -106,7 +114,7 @@ func TestSelfReviews(t *testing.T) {
 	canI(operator, "*", "*", "false")
 	canI(admin, "*", "*", "true")
 	c.as(tenant).do("POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews", `{"spec":{"namespace":"default"}}`).is(201).
-		has("status.resourceRules.*.resources.0", "[workloads tasks commits secrets events status history targets]")
+		has("status.resourceRules.*.resources.0", "[workloads tasks commits secrets events status targets history audit commitpreviews]")
 }
 
 func TestSecretsAreSealedWhole(t *testing.T) {

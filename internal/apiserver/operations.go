@@ -59,20 +59,6 @@ func (c *call) createToken() error {
 	return writeJSON(c.w, http.StatusCreated, token)
 }
 
-func (c *call) history() error {
-	if err := c.linearize(); err != nil {
-		return err
-	}
-	view := c.cluster.State().View()
-	if view.Get(api.KindNamespace, "", c.namespace) == nil {
-		return apierrors.NewNotFound(api.KindNamespace.Resource().GroupResource(), c.namespace)
-	}
-	return writeJSON(c.w, http.StatusOK, api.List[api.Link]{
-		APIVersion: api.GroupVersion, Kind: "LinkList", ResourceVersion: strconv.FormatUint(view.Revision(), 10),
-		Items: view.History(c.namespace),
-	})
-}
-
 func (c *call) unbind() error {
 	index, err := strconv.ParseUint(c.index, 10, 31)
 	if err != nil {

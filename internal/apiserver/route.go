@@ -29,12 +29,12 @@ const (
 
 // Routes in berth's group that are addressed like resources, but have no kind.
 var (
-	statusResource  = api.Resource{Group: api.Group, Plural: "status"}
-	tokensResource  = api.Resource{Group: api.Group, Plural: "tokens"}
-	usersResource   = api.Resource{Group: api.Group, Plural: "users"}
-	historyResource = api.Resource{Group: api.Group, Plural: "history", Namespaced: true}
+	statusResource = api.Resource{Group: api.Group, Plural: "status"}
+	tokensResource = api.Resource{Group: api.Group, Plural: "tokens"}
+	usersResource  = api.Resource{Group: api.Group, Plural: "users"}
 
-	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, usersResource, historyResource, usageResource, targetsResource, nodeTargetsResource)
+	routable = append(slices.Clone(api.Resources), statusResource, tokensResource, usersResource, usageResource, targetsResource, nodeTargetsResource,
+		historyResource, auditResource, commitPreviewResource, drainPreviewResource)
 )
 
 // target is what a request asks to do, and to what.
@@ -74,7 +74,7 @@ func parseTarget(r *http.Request, query url.Values) (t target, ok bool) {
 	switch {
 	case t.namespace != "" && !t.resource.Namespaced,
 		t.namespace == "" && t.resource.Namespaced && (t.name != "" || t.resource.Kind == "" && t.resource.Plural != targetsResource.Plural),
-		t.name != "" && t.resource.Kind == "",
+		t.name != "" && t.resource.Kind == "" && t.resource.Plural != historyResource.Plural,
 		(t.sub == "bindings") != (t.index != ""):
 		return target{}, false
 	}
@@ -93,10 +93,11 @@ func findResource(group, plural string) (api.Resource, bool) {
 
 // verbFor is empty for a method that makes no sense on the target.
 func (t target) verbFor(method string, query url.Values) string {
-	if t.name != "" {
-		return objectVerbs[method]
-	}
 	switch {
+	case t.sub != "" && method == http.MethodPost:
+		return verbCreate
+	case t.name != "":
+		return objectVerbs[method]
 	case method == http.MethodGet && t.resource.Kind != "" && flag(query, "watch"):
 		return verbWatch
 	case method != http.MethodGet && t.resource.Namespaced && t.namespace == "":
@@ -171,6 +172,7 @@ func routes() map[string]verbs {
 		"tasks/why":          {verbGet: (*call).why},
 		"tasks/log":          {verbGet: (*call).logs},
 		"commits":            all(),
+		"commits/abort":      {verbCreate: (*call).abort},
 		"nodes":              all().without(verbCreate),
 		"nodes/metrics":      {verbGet: (*call).nodeMetrics},
 		"revocations":        all(),
@@ -183,6 +185,9 @@ func routes() map[string]verbs {
 		"nodetargets":        {verbList: (*call).nodeTargets},
 		"usage":              {verbList: (*call).usage},
 		"users":              {verbCreate: (*call).createUser},
-		"history":            {verbList: (*call).history},
+		"history":            {verbList: (*call).history, verbGet: (*call).link},
+		"audit":              {verbList: (*call).audit},
+		"commitpreviews":     {verbCreate: (*call).previewCommit},
+		"drainpreviews":      {verbCreate: (*call).previewDrain},
 	}
 }

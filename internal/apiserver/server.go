@@ -48,6 +48,9 @@ type Leader interface {
 	Overlay(node *api.Node)
 	// Why explains the workload, or failing that the task, with this name.
 	Why(ctx context.Context, namespace, name string) (*api.Explanation, error)
+	// PreviewCommit takes the new Secrets to exist.
+	PreviewCommit(ctx context.Context, commit *fsm.Commit, newSecrets []string) (*api.Preview, error)
+	PreviewDrain(ctx context.Context, request api.DrainPreviewRequest) (*api.Preview, error)
 	Logs(ctx context.Context, task *fsm.Task, options api.LogOptions) (io.ReadCloser, error)
 	NodeMetrics(ctx context.Context, node string) (io.ReadCloser, error)
 	Events() *events.Ring

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -18,6 +19,7 @@ import (
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
 	"berth.dev/berth/internal/events"
+	"berth.dev/berth/internal/leader/planner"
 	"berth.dev/berth/transport"
 )
 
@@ -159,6 +161,16 @@ func (c *Cluster) Overlay(node *api.Node) { node.Status.Load = new(Load) }
 // Why returns the key that it was asked about as the summary.
 func (c *Cluster) Why(_ context.Context, namespace, name string) (*api.Explanation, error) {
 	return &api.Explanation{Summary: api.Key(namespace, name)}, nil
+}
+
+// PreviewCommit asks a real planner.
+func (c *Cluster) PreviewCommit(_ context.Context, commit *fsm.Commit, newSecrets []string) (*api.Preview, error) {
+	return planner.New(c.state.View(), time.Now()).PreviewCommit(commit, newSecrets, time.Now())
+}
+
+// PreviewDrain asks a real planner.
+func (c *Cluster) PreviewDrain(_ context.Context, request api.DrainPreviewRequest) (*api.Preview, error) {
+	return planner.New(c.state.View(), time.Now()).PreviewDrain(request, time.Now()), nil
 }
 
 // Logs implements apiserver.Leader.

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"sigs.k8s.io/yaml"
+
+	"berth.dev/berth/internal/display"
 )
 
 // format is the value of -o. Empty means text for people.
@@ -97,26 +97,8 @@ func (a *app) progressf(format string, args ...any) {
 	fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...)))
 }
 
-// escape makes text safe for one line of a terminal.
-func escape(text string) string {
-	var escaped strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			escaped.WriteRune(r)
-		} else {
-			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return escaped.String()
-}
-
-func escapeLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		lines[i] = escape(line)
-	}
-	return strings.Join(lines, "\n")
-}
+// escape makes text safe for one line of a terminal, and escapeLines for several.
+var escape, escapeLines = display.Line, display.Lines
 
 const columnGap = 3
 

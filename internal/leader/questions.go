@@ -54,8 +54,8 @@ func (l *Leader) Why(ctx context.Context, namespace, name string) (*api.Explanat
 }
 
 // PreviewCommit says what a Commit, which need not be stored, would do now.
-func (l *Leader) PreviewCommit(ctx context.Context, c *fsm.Commit) (*api.Preview, error) {
-	return ask(ctx, l, func(p *planner.Planner) (*api.Preview, error) { return p.PreviewCommit(c, time.Now()) })
+func (l *Leader) PreviewCommit(ctx context.Context, c *fsm.Commit, newSecrets []string) (*api.Preview, error) {
+	return ask(ctx, l, func(p *planner.Planner) (*api.Preview, error) { return p.PreviewCommit(c, newSecrets, time.Now()) })
 }
 
 // PreviewDrain says what draining some nodes together would do now.

@@ -212,7 +212,7 @@ func TestPreviewsSayWhatHappensAndChangeNothing(t *testing.T) {
 	single.Command = []string{"b"}
 	commit := commitOf("c", specs{"db": single, "web": on("n2", service(1, "a")), "job": batch(1)})
 	commit.Spec.Prune = true
-	preview, err := w.planner.PreviewCommit(w.put(commit).Record.(*fsm.Commit), w.now)
+	preview, err := w.planner.PreviewCommit(w.put(commit).Record.(*fsm.Commit), nil, w.now)
 	const want = "replace db/0 n1>n1 first=true\nqueue job/0 > first=false\nmove web/0 n1>n2 first=false\nstop gone/0 n1> first=false\ndb: the old task"
 	if err != nil || summarize(preview) != want || len(preview.Diffs) != 4 {
 		t.Fatalf("the commit would be\n%s\n%v", summarize(preview), err)

@@ -86,7 +86,7 @@ func (p *Planner) judgeCommit(c *fsm.Commit, t *turn) fsm.Decision {
 		p.freeze(t, targets, &fsm.Admission{Roster: c.Roster, Holds: c.Holds})
 		return fsm.Decision{}
 	}
-	outlines, reason, message := p.outlineCommit(targets)
+	outlines, reason, message := p.outlineCommit(targets, nil)
 	admission := p.admission(outlines)
 	if p.hangsOnSuspects(reason, admission.Roster) {
 		if t.patientUntil = cmp.Or(t.patientUntil, p.now.Add(suspectPatience)); p.now.Before(t.patientUntil) {
@@ -139,7 +139,7 @@ func (p *Planner) retryWaitingCommits(nodesChanged bool) {
 }
 
 // outlineCommit finds room for what a Commit changes, or says why it must be aborted.
-func (p *Planner) outlineCommit(targets []fsm.Target) (outlines []*outline, reason, message string) {
+func (p *Planner) outlineCommit(targets []fsm.Target, newSecrets []string) (outlines []*outline, reason, message string) {
 	specs, needed := map[string]*fsm.Template{}, map[string]bool{}
 	for _, target := range targets {
 		specs[target.Named().Workload] = target.Template
@@ -162,7 +162,7 @@ func (p *Planner) outlineCommit(targets []fsm.Target) (outlines []*outline, reas
 		if target.Changed() {
 			o := p.outlineTarget(target, needed[target.Named().Workload])
 			if outlines = append(outlines, o); reason == "" && len(o.moves) > 0 {
-				reason, message = p.lacking(o, target, specs)
+				reason, message = p.lacking(o, target, specs, newSecrets)
 			}
 		}
 	}
@@ -174,9 +174,9 @@ func (p *Planner) outlineCommit(targets []fsm.Target) (outlines []*outline, reas
 
 // lacking refuses a workload whose new tasks would wait for something that does not exist.
 // A missing prerequisite is waited for, unless the cut would stop the old tasks meanwhile.
-func (p *Planner) lacking(o *outline, target fsm.Target, planned map[string]*fsm.Template) (reason, message string) {
+func (p *Planner) lacking(o *outline, target fsm.Target, planned map[string]*fsm.Template, newSecrets []string) (reason, message string) {
 	w := o.workload
-	lack := p.secretGate(w).message
+	lack := p.secretGate(w, newSecrets).message
 	for _, name := range w.Spec().After {
 		next, listed := planned[name]
 		if next == nil && (listed || p.view.Workload(api.Key(w.Meta.Namespace, name)) == nil) && target.CutsOver() && target.Old != nil {

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
@@ -29,12 +30,16 @@ func (p *Planner) gateOf(w *fsm.Workload) gate {
 	if t := p.turns[w.Meta.Namespace]; t != nil && t.frozen[w.Key()] {
 		return gate{prerequisite{api.KindCommit, w.Meta.Namespace}, "commit " + t.name + " is about to change it"}
 	}
-	return cmp.Or(p.secretGate(w), p.orderGate(w))
+	return cmp.Or(p.secretGate(w, nil), p.orderGate(w))
 }
 
-func (p *Planner) secretGate(w *fsm.Workload) gate {
+// secretGate takes the new Secrets to exist.
+func (p *Planner) secretGate(w *fsm.Workload, newSecrets []string) gate {
 	namespace, size := w.Meta.Namespace, 0
 	for _, name := range w.Spec().SecretNames() {
+		if slices.Contains(newSecrets, name) {
+			continue
+		}
 		on := prerequisite{api.KindSecret, api.Key(namespace, name)}
 		secret := fsm.Lookup[*fsm.Secret](p.view, on.key)
 		if secret == nil {

@@ -9,15 +9,15 @@ import (
 	"berth.dev/berth/placement"
 )
 
-// PreviewCommit says what a Commit would do if it were admitted now. It changes nothing.
-func (p *Planner) PreviewCommit(c *fsm.Commit, now time.Time) (*api.Preview, error) {
+// PreviewCommit says what a Commit would do if it were admitted now, and the new Secrets existed. It changes nothing.
+func (p *Planner) PreviewCommit(c *fsm.Commit, newSecrets []string, now time.Time) (*api.Preview, error) {
 	p.now = now
 	targets, err := p.view.Targets(c)
 	if err != nil {
 		return nil, err
 	}
 	preview := &api.Preview{Tasks: []api.TaskChange{}}
-	outlines, reason, message := p.outlineCommit(targets)
+	outlines, reason, message := p.outlineCommit(targets, newSecrets)
 	if reason != "" {
 		preview.Problems = []string{message}
 	}
