@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"berth.dev/berth/api"
@@ -81,7 +82,7 @@ func (f *feed) publish(view *View, changes []Change) {
 	f.changes = f.changes[dropped:]
 	if droppedBytes > 64<<10 {
 		// Large records must not linger in the array's dropped part: make the next append move it.
-		f.changes = f.changes[:len(f.changes):len(f.changes)]
+		f.changes = slices.Clip(f.changes)
 	}
 	f.wake()
 }

@@ -43,7 +43,7 @@ func (d *draft) enrol(e *Enrol) Result {
 	}
 	n := &Node{
 		Base: d.newBase(metav1.ObjectMeta{Name: e.Name}, toJSON(&api.NodeSpec{Trust: e.Trust})),
-		ID:   e.NodeID, PublicKey: e.PublicKey, Presence: Presence{Liveness: api.Unknown},
+		ID:   e.NodeID, PublicKey: e.PublicKey, Liveness: api.Unknown,
 	}
 	if err := n.derive(); err != nil {
 		return Result{Err: badRequest(err)}

@@ -22,7 +22,7 @@ func (d *draft) applyStarts(w *Workload, starts []Start, decline func(start int,
 	s := starter{d, w, d.ExclusiveIndexes(w), map[int32]bool{}}
 	if w.Spec().Stateful() {
 		for t := range d.byWorkload.of(w.key) {
-			s.owned[t.Index] = s.owned[t.Index] || d.PassesState(t) && !(t.Quiesced() && t.Stop != "")
+			s.owned[t.Index] = s.owned[t.Index] || d.PassesState(t) && (!t.Quiesced() || t.Stop == "")
 		}
 	}
 	var gang uint64

@@ -79,12 +79,10 @@ func (t *Task) Object() api.Object {
 	state := t.State
 	state.Ready, state.Available = t.Serving(), t.Serving() && t.Available()
 	out := &api.Task{
-		TypeMeta: t.Kind().Resource().TypeMeta(),
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: template.Namespace, Name: name, UID: uidOf(string(template.UID) + name),
-			ResourceVersion: strconv.FormatUint(t.Revision, 10), Generation: int64(t.Generation),
-			CreationTimestamp: metav1.NewTime(created), Labels: template.labels,
-		},
+		TypeMeta:  t.Kind().Resource().TypeMeta(),
+		Namespace: template.Namespace, Name: name, UID: uidOf(string(template.UID) + name),
+		ResourceVersion: strconv.FormatUint(t.Revision, 10), Generation: int64(t.Generation),
+		CreationTimestamp: metav1.NewTime(created), Labels: template.labels,
 		Spec: api.TaskSpec{
 			Workload: template.Workload, Index: t.Index, Node: t.Node, Address: t.Address, Resources: template.Spec.Resources,
 			WorkloadGeneration: template.Generation, FencingToken: t.ID, Intake: t.Intake, Stop: t.Stop,

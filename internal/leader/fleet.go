@@ -60,7 +60,7 @@ func (f *fleet) member(n *fsm.Node) *member {
 	if m != nil {
 		f.drop(m)
 	}
-	m = &member{name: n.Key(), id: n.ID, sequence: n.FactsSequence, evidence: evidence{renewed: time.Now(), restarting: n.Restarting}}
+	m = &member{name: n.Key(), id: n.ID, sequence: n.FactsSequence, renewed: time.Now(), restarting: n.Restarting}
 	f.members[m.name], f.byID[m.id] = m, m
 	return m
 }

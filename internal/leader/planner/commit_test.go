@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
@@ -72,7 +71,7 @@ func TestHeldRoomGoesToNobodyElseUntilTheCommitEnds(t *testing.T) {
 		w.commit("c", specs{"web": service(2, "a")})
 		w.plan()
 		w.wantCommit("c", "Preparing", "")
-		w.put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "other"}})
+		w.put(&corev1.Namespace{Name: "other"})
 		urgent := service(1, "x")
 		urgent.Priority = 9
 		w.put(&api.Workload{Namespace: "other", Name: "urgent", Spec: urgent})

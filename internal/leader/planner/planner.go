@@ -115,9 +115,8 @@ func (p *Planner) Plan(now time.Time) *fsm.Plan {
 	}
 	p.checkDeadlines()
 
-	round := round{plans: map[string]int{}}
 	// Commits come first, while the engine has no claim that the view lacks.
-	round.Decisions = p.judgeCommits()
+	round := round{plans: map[string]int{}, Decisions: p.judgeCommits()}
 	for _, key := range p.dirty.take(roundSize) {
 		if round.starts < roundSize {
 			p.reconsider(key, &round)
