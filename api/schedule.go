@@ -28,7 +28,7 @@ func (s *Schedule) Parse() (*Timetable, error) {
 	if strings.Contains(s.Cron, "TZ=") {
 		return nil, errors.New("give the time zone in timeZone")
 	}
-	parsed, err := cron.ParseStandard(strings.TrimSpace(s.Cron))
+	parsed, err := cron.ParseStandard(withSundayAsZero(s.Cron))
 	if err != nil {
 		return nil, fmt.Errorf("must be five fields, such as \"30 2 * * *\": %w", err)
 	}
@@ -36,6 +36,23 @@ func (s *Schedule) Parse() (*Timetable, error) {
 		return nil, errors.New("names a date that never comes")
 	}
 	return &Timetable{parsed, zone}, nil
+}
+
+// withSundayAsZero respells the day 7, which crontab takes for Sunday and the parser refuses.
+func withSundayAsZero(expression string) string {
+	fields := strings.Fields(expression)
+	if len(fields) == 5 {
+		days := strings.Split(fields[4], ",")
+		for i, day := range days {
+			if day == "7" {
+				days[i] = "0"
+			} else if first, ok := strings.CutSuffix(day, "-7"); ok {
+				days[i] = first + "-6,0"
+			}
+		}
+		fields[4] = strings.Join(days, ",")
+	}
+	return strings.Join(fields, " ")
 }
 
 // Next is the first time after the given one. A time of day that daylight saving skips

@@ -16,6 +16,8 @@ func TestTimetableAcrossDaylightSaving(t *testing.T) {
 		{"repeated in Paris", "30 2 * * *", "Europe/Paris", "2027-10-30T00:00Z", []string{"10-30T00:30", "10-31T01:30", "11-01T01:30"}},
 		{"repeated in New York", "30 1 * * *", "America/New_York", "2027-11-06T00:00Z", []string{"11-06T05:30", "11-07T05:30", "11-08T06:30"}},
 		{"hourly keeps every real hour", "0 * * * *", "Europe/Paris", "2027-10-30T23:30Z", []string{"10-31T00:00", "10-31T01:00", "10-31T02:00"}},
+		{"7 is Sunday", "0 0 * * 7", "", "2027-01-01T10:00Z", []string{"01-03T00:00", "01-10T00:00"}},
+		{"and may end a range", "0 0 * * 2,6-7", "", "2027-01-01T10:00Z", []string{"01-02T00:00", "01-03T00:00", "01-05T00:00", "01-09T00:00"}},
 		{"UTC by default", "@daily", "", "2027-01-01T10:00Z", []string{"01-02T00:00", "01-03T00:00"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
