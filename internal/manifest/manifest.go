@@ -88,11 +88,16 @@ func Read(paths []string, stdin io.Reader, namespace string) ([]Document, error)
 	return r.documents, nil
 }
 
-// ReadInventory reads a file in the shape of a Node's status.inventory. An empty file names nothing.
+// ReadInventory reads a file in the shape of a Node's status.inventory. It refuses an empty one,
+// which a failed or unfinished write leaves, and which would take the devices from running tasks.
 func ReadInventory(path string) (*InventoryFile, error) {
 	r := newReader("")
 	file := &InventoryFile{Named: map[string]bool{}}
-	for i, root := range r.load(path, strings.NewReader("")) {
+	roots := r.load(path, strings.NewReader(""))
+	if len(roots) == 0 && len(r.errs) == 0 {
+		r.reportf(1, "the inventory is empty; to replace nothing that was probed, write {}")
+	}
+	for i, root := range roots {
 		if i > 0 {
 			r.reportf(root.line, "an inventory is one document, and here is a second")
 			break

@@ -231,6 +231,7 @@ func TestInventory(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"gpus:\n- index: 0\n- index: 0": "i.yaml:3: gpus[1].index: Duplicate value",
+		"":                              "the inventory is empty",
 		"cpus: 2":                       `i.yaml:1: cpus: unknown field; did you mean "cpu"?`,
 		"cpu: 1\n---\ncpu: 2":           "i.yaml:3: an inventory is one document",
 	} {
