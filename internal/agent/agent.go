@@ -95,7 +95,7 @@ func Run(ctx context.Context, config Config, link Link) (err error) {
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer keeper.Unlock(lock)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &agent{

@@ -48,6 +48,9 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 			return nil, fmt.Errorf("workingDir: %s is not a directory on this node", dir)
 		}
+		if err := mayExecute(user, dir); err != nil {
+			return nil, fmt.Errorf("workingDir: the task's user cannot enter %s: %w", dir, err)
+		}
 	}
 	var err error
 	if command.Args[0] == "berth" {
@@ -55,6 +58,9 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 			return nil, refuse("FilesNotWritten", "copy berth for the task: %v", err)
 		}
 	} else if command.Path = lookPath(command.Args[0], env["PATH"], command.Dir); command.Path == "" {
+		if strings.Contains(words[0], " ") {
+			return nil, fmt.Errorf("cannot run %s: %w; no shell runs, so give each argument as an item of its own", words[0], errNotInPath)
+		}
 		return nil, fmt.Errorf("cannot run %s: %w", words[0], errNotInPath)
 	}
 	return command, nil

@@ -5,14 +5,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/internal/keeper"
 )
 
 func needRoot(t *testing.T) {
@@ -48,6 +51,21 @@ func TestWorkloadsAreKeptApart(t *testing.T) {
 	must(t, err)
 	expect(t, "the mode of the data directory's parent", info.Mode().Perm(), 0o700)
 	expect(t, "Isolated", meta.IsStatusConditionTrue(n.link.facts.Conditions, api.ConditionIsolated), true)
+}
+
+func TestAWorkingDirThatTheUserCannotEnterIsNamed(t *testing.T) {
+	needRoot(t)
+	private := t.TempDir()
+	must(t, os.Chmod(private, 0o700))
+	startNode(t, job{id: 1, spec: forever + "workingDir: " + private}).expectEnd(1, "failed #1 finished: workingDir: the task's user cannot enter")
+}
+
+func TestCheckingAsAUserKeepsTheParentDeathSignal(t *testing.T) {
+	needRoot(t)
+	runtime.LockOSThread() // the thread ends with the test
+	must(t, unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGCONT), 0, 0, 0))
+	must(t, mayExecute(&keeper.User{UID: 30000, GID: 30000}, "/"))
+	expect(t, "the signal", parentDeathSignal(), int32(unix.SIGCONT))
 }
 
 func TestAllowedUserTakesOverStickyData(t *testing.T) {

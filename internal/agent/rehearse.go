@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -99,11 +100,6 @@ func (p *preparation) checkProgram() error {
 	} else if err != nil {
 		return err
 	}
-	if dir := p.spec.WorkingDir; dir != "" {
-		if err := mayExecute(p.user, dir); err != nil {
-			return fmt.Errorf("workingDir: the task's user cannot enter %s: %w", dir, err)
-		}
-	}
 	if p.programNeedsSecrets() {
 		return nil
 	}
@@ -139,6 +135,8 @@ func mayExecute(user *keeper.User, path string) error {
 		// These calls change this thread alone, and as root they cannot fail on the way back.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
+		// A change of user clears the thread's parent-death signal, by which `berth dev` takes its agents with it.
+		defer unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(parentDeathSignal()), 0, 0, 0) //nolint:errcheck // the kernel gave the value
 		own, _ := unix.Getgroups()
 		groups := make([]int, len(user.Groups))
 		for i, group := range user.Groups {
@@ -150,4 +148,9 @@ func mayExecute(user *keeper.User, path string) error {
 		}
 	}
 	return unix.Faccessat(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS)
+}
+
+func parentDeathSignal() (signal int32) {
+	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_PDEATHSIG, uintptr(unsafe.Pointer(&signal)), 0)
+	return signal
 }

@@ -45,6 +45,7 @@ func TestHowTasksEnd(t *testing.T) {
 		{shell("[ $BERTH_ATTEMPT = 2 ]", batch, "restart: {policy: OnFailure, "+quickly+"}"), "succeeded #2 finished"},
 		{forever + batch + "\ntimeout: 20ms", "exhausted #1 finished code 143: timeout"},
 		{"command: [no-such-program]", "failed #1 finished: cannot run no-such-program: no such executable"},
+		{"command: [echo hi]", "failed #1 finished: cannot run echo hi: no such executable in the task's PATH; no shell runs"},
 		{"command: [./missing]", "failed #1 finished: cannot run ./missing: no such file"},
 		{"command: [./data]\nfiles: {data: x}", "failed #1 finished: cannot run ./data: permission denied"},
 		{"command: [./bin/run]\nfiles: {bin/run: \"#!/bin/sh\\ntrue\"}\n" + batch, "succeeded"},

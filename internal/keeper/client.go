@@ -102,8 +102,7 @@ func greet(ctx context.Context, dataDir string, greeting hello) (*wire, *Welcome
 func running(dataDir string) bool {
 	lock, err := lockExisting(homePath(dataDir))
 	if err == nil {
-		_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) // a child being forked shares it until it execs
-		lock.Close()
+		Unlock(lock)
 	}
 	return errors.Is(err, ErrLocked)
 }

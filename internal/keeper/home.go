@@ -28,6 +28,12 @@ func Lock(dir string) (*os.File, error) {
 	return lockExisting(dir)
 }
 
+// Unlock releases a lock at once. Closing it alone would leave it with any child that has been forked and is yet to exec.
+func Unlock(lock *os.File) {
+	_ = unix.Flock(int(lock.Fd()), unix.LOCK_UN) // cannot fail on an open file
+	lock.Close()
+}
+
 func lockExisting(dir string) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -94,4 +95,22 @@ func TestWorkStaysInADataDirectoryThatTasksCanReach(t *testing.T) {
 	if makeOwnDir(filepath.Join(dataDir, "planted")) == nil {
 		t.Error("a link passed for a directory of our own")
 	}
+}
+
+func TestUnlockFreesADirectoryThatAForkedChildStillHasOpen(t *testing.T) {
+	dir := t.TempDir()
+	lock, err := Lock(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	inherited, err := syscall.Dup(int(lock.Fd()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Close(inherited)
+	Unlock(lock)
+	if lock, err = Lock(dir); err != nil {
+		t.Fatal(err)
+	}
+	Unlock(lock)
 }
