@@ -31,7 +31,7 @@ func (e *Engine) Explain(d Demand, now time.Time) (s *api.Shortfall) {
 		s = j.shortfall(&slot)
 		if s.Tasks = len(d.Slots) - len(f.placed); j.rules.Gang && len(f.placed) > 0 {
 			s.Tasks = len(d.Slots)
-			s.Note = join(fmt.Sprintf("a gang starts whole, and only %d of its %d tasks fit", len(f.placed), len(d.Slots)), s.Note)
+			s.Note = join(fmt.Sprintf("a gang starts whole, and only %d of its %d tasks fit; the nodes are judged with those in place", len(f.placed), len(d.Slots)), s.Note)
 		}
 	})
 	return s

@@ -150,7 +150,7 @@ func dump(e *Engine) []string {
 		n, free := e.index.nodes[row], e.index.free[row]
 		line := fmt.Sprint(n.name, n.all, n.lasting, n.gpus, free.amounts, free.gpuShare, e.index.partition("zone").domains[row] == 0)
 		if n.known {
-			line += fmt.Sprint(e.index.keys[emptiest][row]>>ordinalBits, e.index.keys[fullest][row]>>ordinalBits, n.host.uses, n.host.nextFree(firstPickedPort))
+			line += fmt.Sprint(e.index.keys[emptiest][row]>>ordinalBits, e.index.keys[fullest][row]>>ordinalBits, n.host.held, n.host.uses, n.host.nextFree(firstPickedPort))
 		}
 		own := map[string]int{}
 		for id, tasks := range e.workloads {
@@ -274,7 +274,8 @@ func (h *history) checkWaits(d *Demand) {
 		}
 		return
 	}
-	for _, slot := range d.Slots {
+	alike := func(a, b Slot) bool { return a.Node == b.Node && a.Replaces == b.Replaces }
+	for _, slot := range slices.CompactFunc(slices.Clone(d.Slots), alike) {
 		for _, name := range h.fitting(d, slot) {
 			if !behind || !hold.keeps(h.engine.nodes[name]) {
 				h.Errorf("%s waits, yet fits on %s", d.Key, name)

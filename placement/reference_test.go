@@ -63,7 +63,7 @@ func (ref *reference) failures(r *Request, slot Slot, n *api.Node) (failed []Con
 	check(Capacity, want.Capacity > max(0, work))
 	check(GPU, want.GPU != nil && len(ref.gpusFor(want.GPU, n)) < int(want.GPU.Units()))
 	check(Ports, slices.ContainsFunc(want.Ports, func(p api.Port) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Values(ref.nodes)), func(other *api.Node) bool {
+		return p.Port != 0 && slices.ContainsFunc(slices.Collect(maps.Values(ref.nodes)), func(other *api.Node) bool {
 			counts := other.Name == n.Name || other.Status.Address == n.Status.Address && other.Status.Liveness != api.Dead
 			return counts && ref.portTaken(other, p.Port, p.Transport())
 		})
@@ -81,8 +81,13 @@ func intersect(a, b []string) bool {
 	return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
 }
 
-func (ref *reference) on(node string) []Claim {
-	return slices.DeleteFunc(slices.Clone(ref.claims), func(c Claim) bool { return c.Node != node })
+func (ref *reference) on(node string) (claims []Claim) {
+	for _, c := range ref.claims {
+		if c.Node == node {
+			claims = append(claims, c)
+		}
+	}
+	return claims
 }
 
 func (ref *reference) gpusFor(want *api.GPURequest, n *api.Node) (indexes []int32) {

@@ -245,7 +245,7 @@ func TestExplanations(t *testing.T) {
 	equal(t, "memory", explain("resources: {memory: 4Gi}, placement: {nodeSelector: '!old'}", 1),
 		"no node fits (selector on 1, memory on 2 of 3 nodes); n7 has 3.5Gi free, needs 4Gi")
 	equal(t, "gang", explain("resources: {gpu: {share: 0.6}}, placement: {gang: true}", 2),
-		"no node fits (gpu on 3 of 3 nodes); n7 has at most 0.4 of one GPU free, needs 0.6; a gang starts whole, and only 1 of its 2 tasks fit")
+		"no node fits (gpu on 3 of 3 nodes); n7 has at most 0.4 of one GPU free, needs 0.6; a gang starts whole, and only 1 of its 2 tasks fit; the nodes are judged with those in place")
 	equal(t, "no nodes", Describe(NewEngine().Explain(demand(newRequest("w", ""), 1), time.Time{})), "there are no nodes")
 
 	choice := e.ExplainChoice(place(e, "w", "placement: {prefer: [{nodeSelector: old, weight: 20}]}", 1)[0], noon)

@@ -45,7 +45,10 @@ picks up new tasks, and ends when a Batch workload has finished or any is delete
 				if workload, whole := obj.(*api.Workload); !whole {
 					err = printer.print(ctx, obj.(*api.Task), options)
 				} else if options.Follow {
-					_, err = printer.followWorkload(ctx, workload, options.TailLines)
+					var ended *ending
+					if ended, err = printer.followWorkload(ctx, workload, options.TailLines); err == nil && ended.result() != nil {
+						a.progressf("%v", ended.result()) // a task that could not start has no output to say so
+					}
 				} else {
 					err = printer.printWorkload(ctx, workload, options)
 				}

@@ -57,6 +57,14 @@ func TestFollowResumesABrokenStream(t *testing.T) {
 	}
 }
 
+func TestFollowSaysThatAJobFailed(t *testing.T) {
+	f := newFixture(t)
+	f.setLogs(func(*fsm.Task, api.LogOptions) io.Reader { return strings.NewReader("") })
+	f.berth("apply -f -", workloadYAML("job", "mode: Batch")).exits(exitDone)
+	f.startTask("job", 0, api.TaskState{Phase: api.PhaseFailed, Attempt: 1, Finished: true, Outcome: &api.Outcome{Error: "cannot run app"}})
+	f.berth("logs -f job", "").exits(exitDone, "cannot run app")
+}
+
 type fullDisk struct{}
 
 func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }

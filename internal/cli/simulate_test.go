@@ -84,6 +84,18 @@ func TestSimulateRefusesBadInputByName(t *testing.T) {
 	}
 }
 
+func TestWhyNamesTasksThatAreNotReady(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web", "replicas: 3")).exits(exitDone)
+	well := f.startTask("web", 0, runningState)
+	f.startTask("web", 1, crashedState(2))
+	f.startTask("web", 2, api.TaskState{Phase: api.PhaseRunning, Attempt: 1, Unready: "GET / answered 503"})
+	out := f.berth("why web", "").exits(exitDone, "attempt 2, failed: exit code 7", "| no database", "is not ready: GET / answered 503")
+	if strings.Contains(out, "task "+well.Name()) {
+		t.Errorf("a ready task is named:\n%s", out)
+	}
+}
+
 func TestWhyPrintsPlainWords(t *testing.T) {
 	var out bytes.Buffer
 	err := (&app{stdout: &out}).printExplanation(&api.Explanation{

@@ -2,10 +2,13 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
@@ -31,10 +34,48 @@ func (a *app) whyCommand() *cobra.Command {
 				if a.structured() {
 					return a.printData(explanation)
 				}
-				return a.printExplanation(explanation)
+				if err := a.printExplanation(explanation); err != nil {
+					return err
+				}
+				return a.printTroubles(cmd.Context(), c, obj)
 			})
 		},
 	}
+}
+
+// maxTroubles is how many tasks printTroubles describes.
+const maxTroubles = 5
+
+// printTroubles says what is wrong with tasks that have a node, and are not ready or have failed.
+func (a *app) printTroubles(ctx context.Context, c *client.Client, obj api.Object) (err error) {
+	var tasks []api.Task
+	switch obj := obj.(type) {
+	case *api.Task:
+		tasks = []api.Task{*obj}
+	case *api.Workload:
+		if obj.Status.Ready < obj.Status.Replicas || obj.Status.Failed > 0 {
+			tasks, err = tasksOf(ctx, c, obj)
+		}
+	}
+	var troubles []string
+	for i, task := range tasks {
+		_, whole := obj.(*api.Workload)
+		if replaced := i+1 < len(tasks) && tasks[i+1].Spec.Index == task.Spec.Index; replaced || whole && task.Spec.Stop != "" {
+			continue
+		}
+		if ready := meta.FindStatusCondition(task.Status.Conditions, api.ConditionReady); task.Status.Error != "" {
+			troubles = append(troubles, describeEnd(&task)+quoteOutput(&task))
+		} else if task.Status.Phase == api.PhaseRunning && ready != nil && ready.Status == metav1.ConditionFalse && ready.Message != "" {
+			troubles = append(troubles, fmt.Sprintf("task %s on %s is not ready: %s", task.Name, task.Spec.Node, escape(ready.Message)))
+		}
+	}
+	for _, trouble := range troubles[:min(len(troubles), maxTroubles)] {
+		a.printf("\n%s", trouble)
+	}
+	if more := len(troubles) - maxTroubles; more > 0 {
+		a.printf("\nand %d more", more)
+	}
+	return err
 }
 
 func (a *app) printExplanation(e *api.Explanation) error {
