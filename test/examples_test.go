@@ -20,7 +20,7 @@ import (
 func requirePackage(t *testing.T, name, program string) {
 	t.Helper()
 	if _, err := os.Stat(program); err != nil {
-		t.Fatalf("this test needs Debian's %s package (apt-get install %[1]s): %v", name, err)
+		t.Skipf("this test needs Debian's %s package (apt-get install %[1]s): %v", name, err)
 	}
 }
 
