@@ -43,16 +43,25 @@ func Start(t testing.TB, servers, agents int) *Cluster {
 // New runs `berth init` for servers s1…, and starts nothing.
 func New(t testing.TB, servers int) *Cluster {
 	t.Helper()
+	var addresses []string
+	for range servers {
+		addresses = append(addresses, FreeAddress(t))
+	}
+	return NewAt(t, addresses)
+}
+
+// NewAt is New with a server at each of these addresses.
+func NewAt(t testing.TB, addresses []string) *Cluster {
+	t.Helper()
 	dir := TempDir(t)
 	c := &Cluster{
-		t: t, Dir: dir, expect: servers, Kubeconfig: filepath.Join(dir, "kubeconfig"),
+		t: t, Dir: dir, expect: len(addresses), seeds: addresses, Kubeconfig: filepath.Join(dir, "kubeconfig"),
 		SecretFile: filepath.Join(dir, "server.secret"), TokenFile: filepath.Join(dir, "node.token"),
 	}
 	t.Cleanup(c.end)
 	args := []string{"init", dir}
-	for range servers {
-		c.seeds = append(c.seeds, FreeAddress(t))
-		args = append(args, "--server", c.seeds[len(c.seeds)-1])
+	for _, address := range addresses {
+		args = append(args, "--server", address)
 	}
 	c.Run(args...)
 	for _, address := range c.seeds {

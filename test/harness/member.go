@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -20,6 +21,8 @@ type Member struct {
 	Join    []string
 	// Args are the command and its flags, beside those that the fields above stand for.
 	Args []string
+	// Network, if set, is the file of the network namespace that it runs in.
+	Network string
 
 	cluster *Cluster
 	runs    []*Process
@@ -50,6 +53,10 @@ func (m *Member) Launch() *Process {
 	cmd.Args = append(cmd.Args, "--name", m.Name, "--data-dir", m.DataDir, "--bind", m.Address)
 	if len(m.Join) > 0 {
 		cmd.Args = append(cmd.Args, "--join", strings.Join(m.Join, ","))
+	}
+	if m.Network != "" {
+		enter := exec.Command("nsenter", append([]string{"--net=" + m.Network}, cmd.Args...)...)
+		cmd.Path, cmd.Args = enter.Path, enter.Args
 	}
 	m.Process = spawn(m.cluster.t, cmd)
 	m.runs = append(m.runs, m.Process)
