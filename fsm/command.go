@@ -74,7 +74,7 @@ type Put struct {
 	IfEdited uint64 `msgpack:"ifEdited"`
 }
 
-// NewPut encodes an object. Of a Secret it takes only the name, uid and finalizers:
+// NewPut encodes an object. Of a Secret it takes only the name, uid, finalizers and owners:
 // the caller sets Body to the whole object in JSON, sealed with SecretContext.
 func NewPut(obj api.Object) *Put {
 	switch o := obj.(type) {
@@ -89,7 +89,7 @@ func NewPut(obj api.Object) *Put {
 	case *corev1.Namespace:
 		return &Put{Kind: api.KindNamespace, Meta: toJSON(&o.ObjectMeta)}
 	case *corev1.Secret:
-		open := metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: o.UID, Finalizers: o.Finalizers}
+		open := metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: o.UID, Finalizers: o.Finalizers, OwnerReferences: o.OwnerReferences}
 		return &Put{Kind: api.KindSecret, Meta: toJSON(&open)}
 	}
 	return &Put{Kind: api.Kind(obj.GetObjectKind().GroupVersionKind().Kind), Meta: toJSON(&metav1.ObjectMeta{})}
@@ -106,7 +106,7 @@ type Delete struct {
 	Name       string   `msgpack:"name"`
 	IfUID      string   `msgpack:"ifUID"`
 	IfRevision uint64   `msgpack:"ifRevision"`
-	// Propagation says what becomes of a workload's tasks. The default is Background.
+	// Propagation says what becomes of what it owns. The default is Background, unless a finalizer says otherwise.
 	Propagation metav1.DeletionPropagation `msgpack:"propagation"`
 	// GraceSeconds replaces the stop.grace of the tasks that it stops.
 	GraceSeconds *int64 `msgpack:"grace"`

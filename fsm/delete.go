@@ -1,7 +1,9 @@
 package fsm
 
 import (
+	"cmp"
 	"errors"
+	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +28,9 @@ func (d *draft) delete(del *Delete) Result {
 	}
 	switch r := record.(type) {
 	case *Task:
+		if del.Propagation == metav1.DeletePropagationOrphan {
+			d.disown(r)
+		}
 		d.deleteTask(r, del.GraceSeconds)
 	case stored:
 		d.beginDeletion(r, del.Propagation, del.GraceSeconds)
@@ -49,19 +54,23 @@ func (d *draft) mayDelete(record Record) error {
 	return nil
 }
 
-// beginDeletion marks an object, starts on what it owns, and removes it if nothing holds it.
+// beginDeletion marks an object, starts on its tasks or contents, and removes it if nothing holds it. collect does the rest.
+// With no propagation, the object's finalizers choose. Asking again may change the propagation or the grace.
 func (d *draft) beginDeletion(r stored, propagation metav1.DeletionPropagation, grace *int64) {
-	if r.base().Meta.DeletionTimestamp != nil {
-		return
+	was, base := r.base().Meta, r.base().edit()
+	meta := base.Meta
+	meta.DeletionTimestamp, meta.DeletionGracePeriodSeconds = cmp.Or(was.DeletionTimestamp, new(d.now())), cmp.Or(grace, was.DeletionGracePeriodSeconds)
+	switch propagation = cmp.Or(propagation, propagationOf(was)); {
+	case propagation != metav1.DeletePropagationForeground:
+		meta.Finalizers = withoutPropagation(was.Finalizers)
+	case !inForeground(meta):
+		meta.Finalizers = append(withoutPropagation(was.Finalizers), metav1.FinalizerDeleteDependents)
 	}
-	base := r.base().edit()
-	base.Meta.DeletionTimestamp, base.Meta.DeletionGracePeriodSeconds = new(d.now()), grace
-	_, isWorkload := r.(*Workload)
-	if isWorkload && propagation == metav1.DeletePropagationForeground && !inForeground(base.Meta) {
-		base.Meta.Finalizers = append(slices.Clip(base.Meta.Finalizers), metav1.FinalizerDeleteDependents)
+	if propagation == metav1.DeletePropagationOrphan {
+		d.disown(r)
 	}
 	r = r.withBase(base)
-	if _, isNamespace := r.(*Namespace); isNamespace || len(base.Meta.Finalizers) > 0 {
+	if _, isNamespace := r.(*Namespace); (isNamespace || len(meta.Finalizers) > 0) && !reflect.DeepEqual(meta, was) {
 		d.save(r)
 	}
 	switch r := r.(type) {
@@ -71,12 +80,27 @@ func (d *draft) beginDeletion(r stored, propagation metav1.DeletionPropagation, 
 	case *Workload:
 		if propagation == metav1.DeletePropagationOrphan {
 			d.orphanTasks(r)
-		} else if inForeground(r.Meta) {
-			d.editWorkload(r.key) // saving it ends the wait, if no task is left
+		} else if inForeground(meta) {
 			d.deleteTasks(r)
 		}
 	}
 	d.finishDeletion(r)
+}
+
+func propagationOf(meta *Meta) metav1.DeletionPropagation {
+	switch {
+	case slices.Contains(meta.Finalizers, metav1.FinalizerOrphanDependents):
+		return metav1.DeletePropagationOrphan
+	case slices.Contains(meta.Finalizers, metav1.FinalizerDeleteDependents):
+		return metav1.DeletePropagationForeground
+	}
+	return metav1.DeletePropagationBackground
+}
+
+func withoutPropagation(finalizers []string) []string {
+	return slices.DeleteFunc(slices.Clone(finalizers), func(finalizer string) bool {
+		return finalizer == metav1.FinalizerOrphanDependents || finalizer == metav1.FinalizerDeleteDependents
+	})
 }
 
 func inForeground(meta *Meta) bool {
@@ -120,7 +144,7 @@ func (d *draft) emptyNamespace(name string) {
 	d.saveWorkloads()
 	for _, kind := range namespacedKinds {
 		for _, r := range slices.Collect(d.objects(kind).values(api.Key(name, ""))) {
-			d.beginDeletion(d.objects(kind).get(r.base().key), "", nil)
+			d.beginDeletion(d.at(addressOf(r)), metav1.DeletePropagationBackground, nil)
 			d.saveWorkloads()
 		}
 	}
@@ -134,6 +158,11 @@ func (d *draft) removeNamespaceIfEmpty(name string) {
 	}
 	for _, kind := range namespacedKinds {
 		for range d.objects(kind).values(api.Key(name, "")) {
+			return
+		}
+	}
+	for t := range d.byWorkload.scan(api.Key(name, ""), "", 0) {
+		if t.Live() {
 			return
 		}
 	}

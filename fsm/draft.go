@@ -47,6 +47,7 @@ func (d *draft) applyEntry(entry Entry) Result {
 
 func (d *draft) apply(c *Command, index uint64) (result Result) {
 	d.command, d.index = c, index
+	first := len(d.changes)
 	switch {
 	case c.Bootstrap != nil:
 		d.bootstrap(c.Bootstrap)
@@ -71,8 +72,8 @@ func (d *draft) apply(c *Command, index uint64) (result Result) {
 	default:
 		result.Err = errors.New("the command has no operation")
 	}
-	d.saveWorkloads()
-	d.completeCuts()
+	d.settle()
+	d.collect(first)
 	if result.Record != nil {
 		// Saving may have moved the object on, or let its deletion finish.
 		header := result.Record.Header()
@@ -102,7 +103,9 @@ func (d *draft) record(kind api.Kind, old, current Record) uint64 {
 // save stores a record that no view holds yet.
 func (d *draft) save(r stored) {
 	objects, base := d.objects(r.Kind()), r.base()
-	base.Revision = d.record(r.Kind(), objects.get(base.key), r)
+	old := objects.get(base.key)
+	base.Revision = d.record(r.Kind(), old, r)
+	d.indexOwners(old, r)
 	if base.Edited == 0 {
 		base.Edited = base.Revision
 	}
@@ -112,6 +115,7 @@ func (d *draft) save(r stored) {
 func (d *draft) erase(r stored) {
 	objects, key := d.objects(r.Kind()), r.base().key
 	d.record(r.Kind(), objects.get(key), nil)
+	d.indexOwners(objects.get(key), nil)
 	objects.delete(key)
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -51,7 +52,9 @@ func (d *draft) create(p *Put, meta metav1.ObjectMeta) (stored, error) {
 		case namespace == nil:
 			return nil, notFound(api.KindNamespace, meta.Namespace)
 		case namespace.Meta.DeletionTimestamp != nil:
-			return nil, forbidden(p.Kind, meta.Name, fmt.Errorf("namespace %s is being deleted", meta.Namespace))
+			refusal := apierrors.NewForbidden(p.Kind.Resource().GroupResource(), meta.Name, fmt.Errorf("namespace %s is being deleted", meta.Namespace))
+			refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause, Field: "metadata.namespace"}}
+			return nil, refusal
 		}
 	}
 	base := d.newBase(meta, p.Body)

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -61,6 +62,11 @@ func (b *Base) Header() Header {
 func (b *Base) objectMeta() metav1.ObjectMeta {
 	meta := b.Meta.ObjectMeta
 	meta.ResourceVersion = strconv.FormatUint(b.Revision, 10)
+	if meta.DeletionTimestamp != nil {
+		// As in Kubernetes, whose controllers may look at nothing but a new generation.
+		meta.Generation++
+		meta.DeletionGracePeriodSeconds = cmp.Or(meta.DeletionGracePeriodSeconds, new(int64(0)))
+	}
 	return meta
 }
 
@@ -140,7 +146,7 @@ func (s *Secret) Open(key Opener) (*api.Secret, error) {
 	}
 	meta := s.objectMeta()
 	meta.GenerateName, meta.Labels, meta.Annotations = secret.GenerateName, secret.Labels, secret.Annotations
-	meta.OwnerReferences, meta.ManagedFields = secret.OwnerReferences, secret.ManagedFields
+	meta.ManagedFields = secret.ManagedFields
 	secret.TypeMeta, secret.ObjectMeta = s.Kind().Resource().TypeMeta(), meta
 	return secret, nil
 }

@@ -118,6 +118,7 @@ func (f *FSM) Restore(r io.Reader) error {
 		var item snapshotItem
 		err := decoder.Decode(&item)
 		if err == nil && item.End {
+			l.findSpared()
 			f.reset(new(l.View))
 			return nil
 		}
@@ -187,6 +188,7 @@ func (l *loader) loadStored(r stored) (err error) {
 		l.templates = append(l.templates, r.Template)
 	}
 	l.objects(r.Kind()).set(base.key, r)
+	l.indexOwners(nil, r)
 	return err
 }
 

@@ -30,8 +30,10 @@ type View struct {
 
 	// Derived from the above, and left out of snapshots.
 	usage     table[*placement.Usage]
-	revoked   table[int]    // how many Revocations name each type and value
-	nodeNames table[string] // by node id
+	revoked   table[int]     // how many Revocations name each type and value
+	nodeNames table[string]  // by node id
+	owned     table[address] // by owner: see ownedKeys
+	spared    table[address] // those with no owner left, which a Commit keeps from being deleted
 	liveTasks int
 }
 
@@ -44,7 +46,7 @@ func (v View) fork() View {
 	v.byWorkload, v.byNode = v.byWorkload.fork(), v.byNode.fork()
 	v.catalogs, v.links, v.baseline = v.catalogs.fork(), v.links.fork(), v.baseline.fork()
 	v.checkpoints, v.usage, v.revoked = v.checkpoints.fork(), v.usage.fork(), v.revoked.fork()
-	v.nodeNames = v.nodeNames.fork()
+	v.nodeNames, v.owned, v.spared = v.nodeNames.fork(), v.owned.fork(), v.spared.fork()
 	return v
 }
 

@@ -126,7 +126,7 @@ func (w *Workload) keepRestartToken(body []byte) []byte {
 	return toJSON(&spec)
 }
 
-// Deleting reports whether the workload only waits for its tasks to be gone.
+// Deleting reports whether the workload only waits for its tasks and other dependents to be gone.
 func (w *Workload) Deleting() bool { return inForeground(w.Meta) }
 
 // Desired is the number of indexes that should run.
@@ -194,9 +194,9 @@ func (w *Workload) count(t *Task, sign int32) {
 
 // Object implements Record.
 func (w *Workload) Object() api.Object {
-	c := w.Counts
+	c, meta := w.Counts, w.objectMeta()
 	status := api.WorkloadStatus{
-		ObservedGeneration: w.Meta.Generation, Desired: w.Desired(), Conditions: w.conditions(),
+		ObservedGeneration: meta.Generation, Desired: w.Desired(), Conditions: w.conditions(meta.Generation),
 		Replicas: c.Live, Ready: c.Ready, Updated: c.Updated, Succeeded: c.Succeeded, Failed: c.Failed,
 	}
 	if w.Run.Due != 0 {
@@ -205,10 +205,10 @@ func (w *Workload) Object() api.Object {
 	for _, index := range slices.Sorted(maps.Keys(w.Sticky)) {
 		status.Bindings = append(status.Bindings, api.StickyBinding{Index: index, Node: w.Sticky[index]})
 	}
-	return &api.Workload{TypeMeta: w.Kind().Resource().TypeMeta(), ObjectMeta: w.objectMeta(), Spec: *w.Spec(), Status: status}
+	return &api.Workload{TypeMeta: w.Kind().Resource().TypeMeta(), ObjectMeta: meta, Spec: *w.Spec(), Status: status}
 }
 
-func (w *Workload) conditions() []metav1.Condition {
+func (w *Workload) conditions(generation int64) []metav1.Condition {
 	reason := "Progressing"
 	switch ready, spec := w.Ready(), w.Spec(); {
 	case ready && spec.Mode == api.ModeBatch:
@@ -230,7 +230,7 @@ func (w *Workload) conditions() []metav1.Condition {
 		}
 	}
 	for i := range conditions {
-		conditions[i].ObservedGeneration = w.Meta.Generation
+		conditions[i].ObservedGeneration = generation
 	}
 	return conditions
 }

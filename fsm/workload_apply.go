@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.dev/berth/api"
@@ -149,10 +148,6 @@ func (d *draft) saveWorkloads() {
 		if old != nil && old.Ready() != w.Ready() {
 			w.ReadyAt = d.command.Time
 		}
-		if w.Deleting() && w.Counts.Live == 0 {
-			w.Base = w.edit()
-			w.Meta.Finalizers = slices.DeleteFunc(slices.Clone(w.Meta.Finalizers), func(f string) bool { return f == metav1.FinalizerDeleteDependents })
-		}
 		var served []string
 		if w.Ready() {
 			served, w.Commits, w.Holds = w.Commits, nil, nil
@@ -193,7 +188,7 @@ func (d *draft) deleteTasks(w *Workload) {
 
 func (d *draft) orphanTasks(w *Workload) {
 	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
-		if t.Live() {
+		if t.Live() && !t.Orphaned {
 			next := *t
 			next.Orphaned = true
 			d.setTask(t, &next)

@@ -47,6 +47,7 @@ func TestRoles(t *testing.T) {
 		{"POST /api/v1/namespaces?dryRun=All", `{"metadata":{"name":"other"}}`, "op ad"},
 		{"PATCH " + node, `{"spec":{"unschedulable":true,"trust":null}}`, "op ad"},
 		{"PATCH " + node, `{"spec":{"trust":"pinned"}}`, "ad"},
+		{"PATCH " + node, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Namespace","name":"gone","uid":"1"}]}}`, "ad"},
 		{"DELETE " + node, "", "ad"},
 		{"POST " + group + "/tokens", "", "ad"},
 		{"POST " + group + "/users", `{"name":"new","role":"viewer","namespace":"default"}`, "ad"},

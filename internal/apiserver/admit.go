@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"maps"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
@@ -26,6 +27,12 @@ func (c *call) invalid(errs field.ErrorList) error {
 // admit validates an object, and its change from live if that is not nil.
 // The fsm has the rules that depend on other objects, and those for specs that cannot change.
 func (c *call) admit(obj, live api.Object) error {
+	if live != nil && !equality.Semantic.DeepEqual(obj.GetOwnerReferences(), live.GetOwnerReferences()) {
+		// Whoever sets an object's owner can have it deleted.
+		if denial := c.user.denial(target{verb: verbDelete, resource: c.resource, namespace: c.namespace, name: c.name}); denial != "" {
+			return c.forbidden("change metadata.ownerReferences", denial)
+		}
+	}
 	errs := api.Validate(obj)
 	switch obj := obj.(type) {
 	case *api.Event:

@@ -28,6 +28,20 @@ func TestCornersAnswerAsKubernetesDoes(t *testing.T) {
 	c.do("PATCH "+web, `{"metadata":{"managedFields":[]}}`, merge).is(200).has("metadata.managedFields.*.manager", "[ann]")
 }
 
+func TestDeletionLooksAsInKubernetes(t *testing.T) {
+	c := newCaller(t)
+	owner := c.create("held", `,"finalizers":["a.b/c"]`, "").at("metadata.uid")
+	c.do("POST "+secrets, `{"metadata":{"name":"s","ownerReferences":[{"apiVersion":"berth.dev/v1","kind":"Workload","name":"held","uid":"`+owner+`"}]}}`).is(201)
+	c.do("DELETE "+workloads+"/held?dryRun=All&propagationPolicy=Foreground", "").is(200)
+	c.get(secrets+"/s").has("metadata.ownerReferences.*.name", "[held]")
+	c.do("DELETE "+workloads+"/held?propagationPolicy=Orphan", "").is(200).has("metadata.generation", "2").has("metadata.deletionGracePeriodSeconds", "0")
+	c.get(secrets+"/s").has("metadata.ownerReferences", "<nil>")
+
+	c.do("POST /api/v1/namespaces", `{"metadata":{"name":"going","finalizers":["a.b/c"]}}`).is(201)
+	c.do("DELETE /api/v1/namespaces/going", "").is(200).has("status.phase", "Terminating")
+	c.do("POST /api/v1/namespaces/going/secrets", `{"metadata":{"name":"s"}}`).is(403).has("details.causes.0.reason", "NamespaceTerminating")
+}
+
 // Without it, kubectl refuses a file that holds a List, such as the output of a get.
 func TestOpenAPIV2IsServedAsProtobuf(t *testing.T) {
 	got := newCaller(t).get("/openapi/v2", "Accept: application/com.github.proto-openapi.spec.v2@v1.0+protobuf")

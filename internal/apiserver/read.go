@@ -92,7 +92,7 @@ func (c *call) listSource(s *selection) (snapshot, pageToken, error) {
 		err = apierrors.NewBadRequest("a list cannot have both continue and resourceVersion")
 	case s.Continue != "":
 		token, err = parsePageToken(s.Continue)
-	case s.ResourceVersionMatch == metav1.ResourceVersionMatchExact:
+	case s.ResourceVersionMatch == metav1.ResourceVersionMatchExact, s.ResourceVersionMatch == "" && s.Limit > 0:
 		token.Revision, err = parseVersion(s.ResourceVersion)
 	}
 	if err != nil {
@@ -102,10 +102,15 @@ func (c *call) listSource(s *selection) (snapshot, pageToken, error) {
 		return view, token, nil
 	}
 	now, err := c.present()
-	if err == nil && token.Revision != 0 && token.Revision != now.Revision() {
-		err = expired(token.Revision)
+	if err != nil || token.Revision == 0 || token.Revision == now.Revision() {
+		return now, token, err
 	}
-	return now, token, err
+	if s.kind != api.KindEvent && token.Revision < now.Revision() {
+		if past, err := c.cluster.State().ViewAt(token.Revision); err == nil {
+			return past, token, nil
+		}
+	}
+	return nil, token, expired(token.Revision)
 }
 
 func (c *call) list() error {
@@ -213,7 +218,7 @@ func (l *listWriter) fail(err error) error {
 
 const (
 	maxPagedViews = 256
-	// pageLifetime is how long a caller has to ask for the next page.
+	// pageLifetime is how long the next page is kept. After that it is rebuilt, while the window reaches back to it.
 	pageLifetime = 2 * time.Minute
 )
 

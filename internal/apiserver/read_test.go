@@ -78,6 +78,12 @@ func TestPagesComeFromOneSnapshot(t *testing.T) {
 		c.get(next).has("items.*.metadata.name", "[c d]").has("metadata", "map[resourceVersion:"+first.version()+"]")
 
 		time.Sleep(time.Hour)
+		c.get(next).has("items.*.metadata.name", "[c d]")
+		for _, exact := range []string{"resourceVersionMatch=Exact", "limit=9"} {
+			c.get(workloads+"?"+exact+"&resourceVersion="+first.version()).has("items.*.metadata.name", "[a c d]")
+		}
+		c.get(workloads+"?resourceVersion="+first.version()).has("items.*.metadata.name", "[a b c]")
+		c.Restore()
 		c.do("GET "+next, "").is(410).has("reason", "Expired")
 		c.do("GET "+workloads+"?continue=nonsense", "").is(400)
 		c.do("GET "+workloads+"?resourceVersion=9999", "").is(504).mentions("ResourceVersionTooLarge")
