@@ -59,6 +59,9 @@ func (d *draft) submitCommit(base Base) (stored, error) {
 	if len(cat.Uncommitted) >= maxUncommitted {
 		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("%d commits already wait in this namespace", maxUncommitted), 1)
 	}
+	if len(cat.Uncommitted) > 0 {
+		c.Message = "waiting for the namespace's earlier commits"
+	}
 	cat.Uncommitted = append(slices.Clip(cat.Uncommitted), base.Meta.Name)
 	cat.Finished = without(cat.Finished, base.Meta.Name) // a deleted Commit had this name
 	d.setCatalog(cat)
@@ -112,8 +115,10 @@ func (d *draft) admit(c *Commit, admission *Admission) {
 	}
 	c.noteChanges(targets)
 	c.Leader, c.Roster, c.Holds = d.command.Leader, admission.Roster, admission.Holds
-	if d.advance(c, api.CommitPlanned, api.CommitPreparing); len(c.Roster) == 0 {
-		d.prepared(c.copyWith(c.Base))
+	if d.enter(c, api.CommitPlanned, api.CommitPreparing); len(c.Roster) == 0 {
+		d.prepared(c)
+	} else {
+		d.save(c)
 	}
 }
 
@@ -124,9 +129,11 @@ func (d *draft) prepared(c *Commit) {
 		return
 	}
 	d.quiesce(c, targets)
-	if d.advance(c, api.CommitQuiescing); d.cutPrepared(c) {
+	if d.enter(c, api.CommitQuiescing); d.cutPrepared(c) {
 		d.saveWorkloads()
-		d.commit(c.copyWith(c.Base))
+		d.commit(c)
+	} else {
+		d.save(c)
 	}
 }
 
@@ -144,7 +151,7 @@ func (d *draft) recheck(c *Commit) (_ []Target, ok bool) {
 }
 
 // LeaderChangedMessage is that of a Commit that another leader had admitted.
-const LeaderChangedMessage = "the leader changed before it was committed; commit it again under a new name"
+const LeaderChangedMessage = "the leader changed before it was committed"
 
 // commit is the one irreversible step: it swaps every spec, adds the link, and pins the cut.
 func (d *draft) commit(c *Commit) {
@@ -257,13 +264,20 @@ func (d *draft) supersede(w *Workload) {
 	}
 }
 
+// enter takes an unsaved copy of a Commit through its next phases, and reports whether each could follow.
+func (d *draft) enter(c *Commit, phases ...api.CommitPhase) (entered bool) {
+	for _, phase := range phases {
+		if c.Timeline, entered = c.Timeline.Enter(phase, d.command.Time); !entered {
+			break
+		}
+	}
+	return entered
+}
+
 // advance saves a copy of a Commit in its next phases, and keeps up its namespace's lists.
 func (d *draft) advance(c *Commit, phases ...api.CommitPhase) {
-	for _, phase := range phases {
-		var entered bool
-		if c.Timeline, entered = c.Timeline.Enter(phase, d.command.Time); !entered {
-			return
-		}
+	if !d.enter(c, phases...) {
+		return
 	}
 	d.save(c)
 	if c.Timeline.Abortable() {

@@ -20,6 +20,8 @@ func (a *app) sections() []section {
 
 		{"Run work", []*cobra.Command{
 			a.commitCommand(),
+			a.abortCommand(),
+			a.revertCommand(),
 			a.applyCommand(),
 			a.runCommand(),
 			a.scaleCommand(),
@@ -38,6 +40,7 @@ func (a *app) sections() []section {
 			a.logsCommand(),
 			a.endpointsCommand(),
 			a.historyCommand(),
+			a.auditCommand(),
 			a.simulateCommand(),
 		}},
 

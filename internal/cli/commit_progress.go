@@ -38,7 +38,8 @@ type release struct {
 	prerequisites map[string]bool
 
 	mu        sync.Mutex
-	phase     api.CommitPhase
+	phases    int                 // of the timeline, that have been printed
+	awaited   string              // what it was last said to wait for
 	rollouts  map[string]*rollout // by workload
 	counts    string              // the last line of them
 	countedAt time.Time
@@ -87,11 +88,6 @@ func (t *tally) verdict() string {
 func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Commit) (*api.Commit, error) {
 	watching, abort := context.WithCancelCause(ctx)
 	r := &release{app: a, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}}
-	for _, workload := range commit.Spec.Workloads {
-		for _, name := range workload.Spec.After {
-			r.prerequisites[name] = true
-		}
-	}
 	var failures sync.WaitGroup
 	failures.Go(func() {
 		ended := client.ListOptions{FieldSelector: "status.hasOutcome=true"}
@@ -129,19 +125,16 @@ func (r *release) rolloutOf(workload string) *rollout {
 func (r *release) progressed(progress client.CommitProgress) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if status := progress.Commit.Status; status.Phase != r.phase && !status.Phase.Finished() {
-		if r.phase == "" {
-			r.app.progressf("commit/%s %s: %s", progress.Commit.Name, status.Phase, r.app.listChanges(status.Changes))
-		} else {
-			r.app.progressf("commit/%s %s", progress.Commit.Name, status.Phase)
-		}
-		r.phase = status.Phase
-	}
+	r.showPhases(progress.Commit)
 	var ready, updated, desired int32
 	for name, workload := range progress.Workloads {
 		if rollout := r.rolloutOf(name); rollout.workload != workload {
 			rollout.workload = workload
 			r.review(rollout)
+			for _, first := range workload.Spec.After {
+				r.prerequisites[first] = true
+				r.review(r.rolloutOf(first))
+			}
 		}
 		if status := &workload.Status; workload.Spec.Mode != api.ModeBatch {
 			ready, updated, desired = ready+status.Ready, updated+status.Updated, desired+status.Desired
@@ -153,6 +146,45 @@ func (r *release) progressed(progress client.CommitProgress) error {
 		r.app.showProgress(float64(min(updated, ready))/float64(desired), counts)
 	}
 	return nil
+}
+
+// showPhases prints, on one line, the phases entered since the last call and what the latest waits for.
+func (r *release) showPhases(commit *api.Commit) {
+	status := commit.Status
+	if r.phases == 0 {
+		if status.Phase.Finished() {
+			return
+		}
+		r.app.progressf("commit/%s: %s", commit.Name, r.app.listChanges(status.Changes))
+	}
+	var entered []string
+	for _, change := range status.Timeline[min(r.phases, len(status.Timeline)):] {
+		if !change.Phase.Finished() {
+			entered = append(entered, string(change.Phase))
+		}
+	}
+	awaited := awaitedBy(status)
+	if len(entered) == 0 && awaited != "" && awaited != r.awaited {
+		entered = []string{string(status.Phase)}
+	}
+	if len(entered) > 0 {
+		r.app.progressf("commit/%s %s", commit.Name, strings.TrimSuffix(strings.Join(entered, ", ")+": "+awaited, ": "))
+	}
+	r.phases, r.awaited = len(status.Timeline), awaited
+}
+
+func awaitedBy(status api.CommitStatus) string {
+	switch {
+	case status.Phase.Finished():
+		return ""
+	case status.Message != "":
+		return status.Message
+	case status.Phase == api.CommitPreparing:
+		return "waiting for " + count(len(status.Roster), "node") + " to check artifacts, executables and ports"
+	case status.Phase == api.CommitActivating:
+		return "waiting for the new tasks to be ready"
+	}
+	return ""
 }
 
 func (r *release) taskEnded(task *api.Task) {

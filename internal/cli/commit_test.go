@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	"berth.dev/berth/api"
@@ -16,12 +17,16 @@ func TestCommitWaitsForActive(t *testing.T) {
 	commit.awaitOutput("web: waiting: no node has room")
 	f.startTask("web", 0, runningState)
 	commit.prints("commit/c1 Active at version 1\n")
+	if want := "Planned, Preparing, Quiescing, CutPrepared, Committed, Activating: waiting for the new"; !strings.Contains(commit.output(), want) {
+		t.Errorf("no %q in\n%s", want, commit.output())
+	}
 
 	f.berth("commit -f - --name c1", files).prints("commit/c1 Active at version 1\n")
+	f.berth("commit -f - --name c1 --dry-run", files).exits(exitDone, "exists and is Active")
 	f.berth("commit -f - --name c1", workloadYAML("other")).exits(exitFailed, "c1")
 	f.berth("commit -f - --prune --dry-run", workloadYAML("other")).exits(exitDone, "create workload/other\n", "delete workload/web\n")
 	f.berth("commit -f - --parent 0", workloadYAML("other")+coreYAML("Secret", "name: more")).exits(exitFailed, "Nothing was changed")
-	f.berth("commit -f - --dry-run -n new", workloadYAML("a")+coreYAML("Namespace", "name: new")).prints("create workload/a\n")
+	f.berth("commit -f - --dry-run -n new", workloadYAML("a")+coreYAML("Namespace", "name: new")).exits(exitDone, "create workload/a\n", "start on n1")
 	f.berth("get workloads,secrets,namespaces -o name", "").prints("workload/web\nsecret/db\nnamespace/default\n")
 	f.berth("describe commit c1", "").exits(exitDone, "Active", "create web")
 }
@@ -31,6 +36,10 @@ func TestCommitRefusesWhatIsNotOnePlan(t *testing.T) {
 	f.berth("commit -f -", workloadYAML("a")+workloadYAML("b, namespace: other")).exits(exitFailed, "one namespace")
 	f.berth("commit -f -", workloadYAML("a")+"---\n{apiVersion: berth.dev/v1, kind: Node, metadata: {name: n1}}").exits(exitFailed, "berth apply")
 	f.berth("commit -f - --prune", coreYAML("Secret", "name: db")).exits(exitFailed, "no Workload")
+	f.berth("commit --prune -f "+t.TempDir(), "").exits(exitFailed, "no .yaml")
+	f.berth("commit --prune -f -", "").exits(exitFailed, "no object")
+	f.berth("commit --empty", "").exits(exitUsage, "--prune")
+	f.berth("commit --empty --prune -f -", workloadYAML("a")).exits(exitUsage, "no file")
 }
 
 func TestCommitAbortedOrStillGoing(t *testing.T) {
@@ -63,4 +72,97 @@ func TestCommitEndsWhenTheReleaseFails(t *testing.T) {
 		f.startTask("web", 0, api.TaskState{Phase: api.PhasePending, Finished: true, Outcome: outcome})
 	}
 	commit.exits(exitFailed, "refused 3 times", "video is not allowed")
+}
+
+// decideNext waits for a Commit to hold the catalog, and commits it or aborts it for a reason.
+func (f *fixture) decideNext(reason string) {
+	f.t.Helper()
+	f.await("a commit", func() bool { return f.State().View().NextCommit(api.DefaultNamespace) != nil })
+	f.Decide(reason, "it is gone")
+}
+
+func TestOnlyAnUnnamedCommitIsTriedAgain(t *testing.T) {
+	f := newFixture(t)
+	files := workloadYAML("job", "mode: Batch")
+	named := f.berth("commit -f - --name c1", files)
+	f.decideNext(api.AbortLeaderChanged)
+	named.exits(exitFailed, "LeaderChanged", "again under a new name")
+
+	unfit := f.berth("commit -f -", files)
+	f.decideNext(api.AbortUnplaceable)
+	unfit.exits(exitFailed, "Unplaceable")
+
+	hopeless := f.berth("commit -f -", files)
+	for range commitAttempts {
+		f.decideNext(api.AbortNodeLost)
+	}
+	hopeless.exits(exitFailed, "NodeLost")
+
+	lucky := f.berth("commit -f -", files)
+	f.decideNext(api.AbortLeaderChanged)
+	f.decideNext("")
+	lucky.exits(exitDone, "Trying again", "Active at version 1")
+}
+
+func TestAbortEndsOnlyWhatIsNotCommitted(t *testing.T) {
+	f := newFixture(t)
+	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).exits(exitDone)
+	f.berth("commit -f - --name c2 --timeout 1s", workloadYAML("web")).exits(exitUnknown, "--name c2")
+	waiting := f.berth("commit -f - --name c2", workloadYAML("web"))
+	waiting.awaitOutput("Pending: waiting for the namespace's earlier commits")
+	f.berth("abort c2", "").prints("commit/c2 Aborted (Requested)\n")
+	waiting.exits(exitFailed, "aborted by admin")
+	f.berth("abort commit/c2", "").prints("commit/c2 Aborted (Requested)\n")
+	f.decideNext("")
+	f.berth("abort c1", "").exits(exitFailed, "only forward")
+	f.berth("abort c3", "").exits(exitFailed, "not found")
+}
+
+func TestDryRunShowsTheDiffTheTasksAndTheGaps(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web", "env: {A: old}")).exits(exitDone)
+	task := f.startTask("web", 0, runningState).Name()
+	next := workloadYAML("web", `env: {A: "new\e[2J\u202e"}`, "update: {strategy: Recreate}", "secrets: [db]")
+	f.berth("commit -f - --dry-run", next).exits(exitFailed, "would be aborted", "secret db")
+	f.berth("trust n1 pinned", "").exits(exitDone)
+	shown := f.berth("commit -f - --dry-run", next+coreYAML("Secret", "name: db")).
+		exits(exitDone, "update workload/web\n@@", "\n-  A: old\n+  A: \"new", task+"   be replaced on n1, stopping first", "Gap in web: ")
+	if strings.ContainsAny(shown, "\x1b\u202e") {
+		t.Errorf("the diff has control characters: %q", shown)
+	}
+	f.berth("commit -f - --dry-run -o json", workloadYAML("big", "resources: {cpu: 99}")).exits(exitFailed, `"problems"`, "big does not fit")
+
+	f.berth("drain n1 --dry-run", "").exits(exitFailed, "find no room", "would be blocked")
+	f.berth("drain n1 --dry-run --force", "").exits(exitDone, "stop on n1", "Gap in web: ")
+	f.AddNode("n2")
+	f.berth("drain n1 --dry-run", "").exits(exitDone, task+"   move from n1 to n2\n")
+	f.berth("get commits,secrets -o name", "").prints("")
+}
+
+func TestHistoryRevertAndAudit(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("a", "mode: Batch")).exits(exitDone)
+	f.berth("scale a 2", "").exits(exitDone)
+	f.berth("apply -f -", workloadYAML("b")).exits(exitDone)
+	f.berth("history 2", "").exits(exitDone, "admin", "direct write", "update workload/a\n", "\n-replicas: 1\n+replicas: 2\n")
+	f.berth("history 4", "").exits(exitFailed, "version 4")
+	f.berth("revert 4", "").exits(exitFailed, "versions 0 to 3")
+	f.berth("revert last", "").exits(exitUsage, "not a version")
+	f.berth("revert 1 --parent 2", "").exits(exitFailed, "at version 3")
+	f.berth("revert 1 --dry-run", "").exits(exitDone, "\n+replicas: 1\n", "delete workload/b\n")
+
+	revert := f.berth("revert 1 --name back", "")
+	f.decideNext("")
+	revert.prints("commit/back Active at version 4\n")
+	f.berth("history", "").exits(exitDone, "back     update a, delete b\n")
+	emptying := f.berth("commit --prune --empty", "")
+	f.decideNext("")
+	emptying.exits(exitDone, "Active at version 5")
+	f.berth("get workloads -o name", "").prints("")
+	f.berth("audit", "").exits(exitDone, "sound from version 0 to 5")
+	f.berth("audit -n absent", "").exits(exitFailed, "not found")
+
+	f.berth("apply -f -", workloadYAML("c")).exits(exitDone)
+	f.State().View().Workload("default/c").Body = []byte("{}")
+	f.berth("audit", "").exits(exitFailed, "not sound", "link 6")
 }

@@ -39,16 +39,20 @@ node cordoned and what is left still running. uncordon cancels a drain.`,
 				if err != nil {
 					return err
 				}
-				if dryRun {
-					return a.previewDrain(cmd.Context(), c, nodes)
+				if !dryRun {
+					return a.drain(cmd.Context(), c, nodes, api.Drain{Deadline: api.Duration(deadline.String()), Force: force})
 				}
-				return a.drain(cmd.Context(), c, nodes, api.Drain{Deadline: api.Duration(deadline.String()), Force: force})
+				preview, err := c.PreviewDrain(cmd.Context(), api.DrainPreviewRequest{Nodes: nodes, Force: force})
+				if err != nil {
+					return err
+				}
+				return a.printPreview(preview, "the drain would be blocked")
 			})
 		},
 	}
 	cmd.Flags().DurationVar(&deadline, "deadline", 10*time.Minute, "how long the drain may take")
 	cmd.Flags().BoolVar(&force, "force", false, "stop tasks that have nowhere to go, and at the deadline all that are left")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the tasks that would move or stop, and change nothing")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the tasks that would move or stop, and any gap in service, and change nothing")
 	return cmd
 }
 
@@ -111,53 +115,4 @@ func (a *app) awaitDrain(ctx context.Context, c *client.Client, node string) err
 		return fmt.Errorf("stopped waiting for %s; the drain goes on. See `berth describe node %[1]s`, or cancel it with `berth uncordon %[1]s`", node)
 	}
 	return fmt.Errorf("%s: %w", node, err)
-}
-
-// drainStep is what a drain would do to one task.
-type drainStep struct {
-	Node      string `json:"node"`
-	Namespace string `json:"namespace"`
-	Task      string `json:"task"`
-	Action    string `json:"action"`
-}
-
-func (a *app) previewDrain(ctx context.Context, c *client.Client, nodes []string) error {
-	var steps []drainStep
-	for _, node := range nodes {
-		residents, err := residentsOf(ctx, c, node)
-		if err != nil {
-			return err
-		}
-		for _, r := range residents {
-			steps = append(steps, drainStep{node, r.task.Namespace, r.task.Name, drainAction(r)})
-		}
-	}
-	if a.structured() {
-		return a.printData(itemsOf(steps))
-	}
-	t := newTable(a.stdout)
-	t.row("NODE", "NAMESPACE", "TASK", "WOULD")
-	for _, step := range steps {
-		t.row(step.Node, step.Namespace, step.Task, step.Action)
-	}
-	return t.Flush()
-}
-
-func drainAction(r resident) string {
-	if r.workload == nil || r.task.Spec.Stop != "" {
-		return "finish stopping"
-	}
-	switch spec := &r.workload.Spec; {
-	case spec.Mode == api.ModePerNode:
-		return "stop, after the others"
-	case spec.Mode == api.ModeBatch:
-		return "run on, until it ends or the deadline"
-	case spec.Placement.Sticky:
-		return "stop until uncordon: a gap in service"
-	case spec.Placement.Gang:
-		return "move with its whole gang: a gap in service"
-	case spec.Update.Strategy == api.Recreate:
-		return "stop, then move: a gap in service"
-	}
-	return "move, if there is room"
 }

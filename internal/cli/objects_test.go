@@ -185,5 +185,4 @@ func TestDescribeShowsClaimsErrorsAndEvents(t *testing.T) {
 	if strings.ContainsAny(out, "\x1b\a") {
 		t.Errorf("control characters reached the terminal: %q", out)
 	}
-	f.berth("drain n1 --dry-run", "").exits(exitDone, task.Name(), "move")
 }

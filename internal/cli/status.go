@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -69,47 +68,4 @@ func (a *app) printStatus(status *api.ClusterStatus) error {
 		t.row("Warning: " + warning)
 	}
 	return t.Flush()
-}
-
-func (a *app) historyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "history",
-		Short:   "List the changes to a namespace's workloads, oldest first",
-		Example: "  berth history -n prod",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withClient(func(c *client.Client) error {
-				links, err := c.History(cmd.Context(), a.namespace())
-				switch {
-				case err != nil:
-					return err
-				case a.structured():
-					return a.printData(itemsOf(links.Items))
-				case len(links.Items) == 0:
-					a.progressf("Nothing has changed in namespace %s yet.", a.namespace())
-					return nil
-				}
-				t := newTable(a.stdout)
-				t.row("VERSION", "TIME", "USER", "COMMIT", "CHANGES")
-				for _, link := range links.Items {
-					t.row(link.Version, link.Time.UTC().Format(time.RFC3339), link.User, cmp.Or(link.Commit, "-"), a.listChanges(link.Changes))
-				}
-				return t.Flush()
-			})
-		},
-	}
-}
-
-// listChanges names the first few, and with -o wide all.
-func (a *app) listChanges(changes []api.Change) string {
-	const few = 5
-	var texts []string
-	for i, change := range changes {
-		if i == few && a.output != formatWide {
-			texts = append(texts, fmt.Sprintf("and %d more", len(changes)-few))
-			break
-		}
-		texts = append(texts, string(change.Action)+" "+change.Workload)
-	}
-	return cmp.Or(strings.Join(texts, ", "), "none")
 }

@@ -84,9 +84,6 @@ func (p *preparations) forget(id uint64) {
 }
 
 func (l *Leader) askRoster(view *fsm.View, c *fsm.Commit) {
-	if len(c.Roster) == 0 {
-		return // it was committed in the entry that admitted it
-	}
 	targets, err := view.Targets(c)
 	p := l.preparations
 	if err != nil {
