@@ -33,6 +33,7 @@ func (a *app) sections() []section {
 
 		{"Look at it", []*cobra.Command{
 			a.statusCommand(),
+			a.uiCommand(),
 			a.getCommand(),
 			a.topCommand(),
 			a.describeCommand(),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"os/signal"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
 	"berth.dev/berth/internal/manifest"
+	"berth.dev/berth/internal/web"
 )
 
 const maxDevNodes = 100
@@ -83,10 +85,20 @@ func (a *app) dev(ctx context.Context, f *devFlags) (err error) {
 	} else if err != nil {
 		return err
 	}
-	a.welcome(cluster, documents)
+	dashboard, err := web.Listen(c, 0)
+	if err != nil {
+		return err
+	}
+	home := &url.URL{Path: "/"}
+	a.welcome(cluster, documents, dashboard.Link(home))
 
 	var watching sync.WaitGroup
 	defer watching.Wait()
+	watching.Go(func() {
+		if err := a.serveDashboard(ctx, dashboard, home); err != nil {
+			a.progressf("The dashboard has stopped: %v", err)
+		}
+	})
 	var printing sync.Mutex
 	for _, document := range documents {
 		if workload, ok := document.Object.(*api.Workload); ok && len(workload.Spec.Resources.Ports) > 0 {
@@ -106,7 +118,7 @@ func (a *app) dev(ctx context.Context, f *devFlags) (err error) {
 
 func underGoRun() bool { return strings.Contains(os.Args[0], "/go-build") }
 
-func (a *app) welcome(cluster *devCluster, documents []manifest.Document) {
+func (a *app) welcome(cluster *devCluster, documents []manifest.Document, link string) {
 	berth := shellWord(os.Args[0])
 	if underGoRun() {
 		berth = "go run ./cmd/berth"
@@ -124,6 +136,7 @@ func (a *app) welcome(cluster *devCluster, documents []manifest.Document) {
 	for _, hint := range hints {
 		a.progressf("  %s %s", berth, hint)
 	}
+	a.progressf("\nThe dashboard, for one browser: %s", link)
 	a.progressf("\nCtrl-C stops all of it.")
 }
 

@@ -1,0 +1,111 @@
+// Commits as timelines, and the history of a namespace.
+import { confirmAction } from "./actions.js";
+import { h } from "./dom.js";
+import { count, duration, sentence } from "./format.js";
+import { badge, button, diffList, empty, facts, heading, loaded, more, notice, panel, rowLink, toneOf, when } from "./parts.js";
+import { chosenNamespace, commitHref, everyNamespace, here, nodeHref, route, section, versionHref, workloadHref } from "./route.js";
+
+const order = ["Pending", "Planned", "Preparing", "Quiescing", "CutPrepared", "Committed", "Activating", "Active"];
+const certain = ["Planned", "Committed", "Active"];
+const finished = (phase) => ["Active", "Superseded", "Aborted"].includes(phase);
+const fewNames = 6;
+
+// timeline has each phase entered, with how long it took, then those that must follow.
+function timeline({ phase, timeline: entered = [] }) {
+  const step = ({ phase: name, time }, i) => {
+    const next = entered[i + 1];
+    const took = duration(Math.max(0, (next ? Date.parse(next.time) : Date.now()) - Date.parse(time)));
+    const last = finished(name) ? new Date(time).toLocaleTimeString() : `${took} so far`;
+    return h("li", { class: next ? "past" : toneOf(name), "aria-current": !next && "step" }, h("b", name), h("span", next ? took : last));
+  };
+  const ahead = finished(phase) ? [] : order.slice(order.indexOf(phase) + 1).filter((name) => certain.includes(name));
+  return h("ol.timeline", entered.map(step), ahead.map((name) => h("li.ahead", h("b", name))));
+}
+
+function changeSummary(changes) {
+  const names = (changes ?? []).slice(0, fewNames).map((change) => `${change.action} ${change.workload}`);
+  if (changes?.length > fewNames) names.push(`and ${changes.length - fewNames} more`);
+  return names.join(", ") || "no workload changes";
+}
+
+export function commitItem({ metadata, status = {} }) {
+  return h("article.commit", { key: metadata.uid },
+    h("header", rowLink(commitHref(metadata.namespace, metadata.name), metadata.name), badge(status.phase), h("span.detail", changeSummary(status.changes)), when(metadata.creationTimestamp)),
+    timeline(status),
+    status.message && h("p.detail", status.reason && h("b", `${status.reason}: `), status.message));
+}
+
+export const noCommits = () => empty("No commits yet", "A commit changes many workloads, all or none.", "berth commit -f manifests/");
+
+export const commitsPage = () => ({
+  title: "Commits",
+  feeds: ["commits"],
+  render: ({ commits }) => [
+    heading("Commits"),
+    h("section.panel", loaded(commits, (page) => (page.items.length ? [page.items.map(commitItem), more(page)] : noCommits()))),
+  ],
+});
+
+function commitFacts(namespace, { version, changes = [], roster = [] }) {
+  const shownNodes = 60;
+  const change = (c) => h("p", badge(c.action), " ", h("a", { href: workloadHref(namespace, c.workload) }, c.workload));
+  return facts({
+    Version: version && h("a", { href: versionHref(namespace, version) }, `${version}, with its diff`),
+    Changes: changes.length ? changes.map(change) : "none",
+    Roster: roster.length > 0 && h(".chips", roster.slice(0, shownNodes).map((node) => h("a.chip", { href: nodeHref(node) }, node)),
+      roster.length > shownNodes && `and ${roster.length - shownNodes} more`),
+  });
+}
+
+export const commitPage = (namespace, name) => ({
+  title: name,
+  feeds: ["commits"],
+  scope: { commit: name },
+  render: ({ commits }) => loaded(commits, ({ items: [commit] }) => {
+    if (!commit) return empty(`There is no commit ${name} in ${namespace}`, "Finished commits are kept for a while. The history has what they changed.");
+    const { status = {} } = commit;
+    const abortable = order.slice(0, order.indexOf("Committed")).includes(status.phase);
+    const above = [h("a", { href: section("commits") }, "Commits"), ` / ${namespace}`];
+    return [
+      heading(name, { above, beside: badge(status.phase), tools: abortable && button("Abort…", () => confirmAction({ action: "abort", namespace, name })) }),
+      h(".notices", status.message && notice(toneOf(status.phase), status.reason && h("b", `${status.reason}: `), status.message)),
+      panel("Phases", null, h("article.commit", timeline(status))),
+      panel("Plan", null, commitFacts(namespace, status)),
+    ];
+  }),
+});
+
+function versionPanel(namespace, version, links, diffs) {
+  const link = links.find((l) => l.version === version);
+  const revert = version !== links[0].version && button("Revert to this…", () => confirmAction({ action: "revert", namespace, version }));
+  return panel(`Version ${version}`, revert,
+    link && facts({
+      By: link.user,
+      When: new Date(link.time).toLocaleString(),
+      Commit: link.commit ? h("a", { href: commitHref(namespace, link.commit) }, link.commit) : "a direct write",
+      Digest: h("code", link.digest),
+    }),
+    h(".diffs", loaded(diffs, diffList)));
+}
+
+function historyView({ history, diffs }) {
+  const namespace = chosenNamespace();
+  if (namespace === everyNamespace) return h("section.panel", empty("Choose a namespace", "Each has a history of its own."));
+  return loaded(history, (page) => {
+    if (!page.items.length) return h("section.panel", empty("Nothing has changed yet", sentence(`each change to a workload in ${namespace} will be a version here`)));
+    const selected = Number(route().params.version) || page.items[0].version;
+    const item = (link) =>
+      h("li", { key: link.version, class: link.version === selected && "selected" },
+        h("a", { href: here({ version: link.version }), "data-row": "" }, h("b", `v${link.version}`), h("span", changeSummary(link.changes), h("small", link.user)), when(link.time)));
+    return h(".columns.narrow-first",
+      panel(count(page.items[0].version, "version"), null, h("ol.versions", page.items.map(item)), more(page)),
+      versionPanel(namespace, selected, page.items, diffs));
+  });
+}
+
+export const historyPage = () => ({
+  title: "History",
+  feeds: ["history", "diffs"],
+  scope: { version: route().params.version },
+  render: (feeds) => [heading("History"), historyView(feeds)],
+});

@@ -1,0 +1,89 @@
+// The pieces that several pages share.
+import { h } from "./dom.js";
+import { ago, count, percent, sentence } from "./format.js";
+import { adjust, here, nodeHref, route, workloadHref } from "./route.js";
+
+const tones = {
+  good: ["Ready", "Succeeded", "Active", "running", "succeeded", "alive", "healthy", "create", "start"],
+  busy: ["Updating", "Running", "Pending", "Planned", "Preparing", "Quiescing", "CutPrepared", "Committed", "Activating", "pending", "draining", "update", "move", "replace"],
+  warn: ["Waiting", "NotReady", "suspect", "unready", "timeout", "cordoned", "drained", "Warning", "stay"],
+  bad: ["Failed", "Aborted", "failed", "exhausted", "dead", "unhealthy", "drain expired", "delete", "stop"],
+};
+
+export const toneOf = (word) => Object.keys(tones).find((tone) => tones[tone].includes(word));
+export const badge = (word) => h("span.badge", { class: toneOf(word) }, word);
+export const icon = (path) => h("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": "true" }, h("path", { d: path }));
+export const when = (time) => h("time.quiet", { datetime: time, title: new Date(time).toLocaleString() }, ago(time));
+export const button = (label, onclick, kind) => h("button", { type: "button", onclick, class: kind, key: label }, label);
+export const notice = (tone, ...content) => h(".notice", { class: tone, role: "status" }, content);
+export const empty = (title, hint, command) => h(".empty", h("h3", title), hint && h("p", hint), command && h("code", command));
+export const panel = (title, tools, ...body) => h("section.panel", h("header", h("h2", title), h(".tools", tools)), body);
+export const facts = (pairs) => h("dl.facts", Object.entries(pairs).map(([term, value]) => value && [h("dt", term), h("dd", value)]));
+export const chips = (texts) => texts.length > 0 && h(".chips", texts.map((text) => h("span.chip", text)));
+export const labels = ({ labels = {} }) => chips(Object.entries(labels).map((pair) => pair.join("=")));
+export const stat = (label, value, detail, extra) => h(".stat", h("h2", label), h("strong", value), extra, h("p", detail));
+
+export function heading(title, { above, beside, tools } = {}) {
+  return h("header.heading", h("div", above && h("p.above", above), h(".title", h("h1", title), beside)), h(".tools", tools));
+}
+
+// heat is the step, from 0 to 5, of a share's colour.
+export const heat = (share) => [0, 0.25, 0.5, 0.75, 0.9].filter((step) => share > step).length;
+
+export function meter(share, tone = `heat-${Math.max(3, heat(share))}`) {
+  return h("span.meter", { role: "img", "aria-label": percent(share), class: tone, style: { "--share": Math.min(1, share) } });
+}
+
+// loaded shows a feed's data, or why there is none.
+export function loaded(feed, show) {
+  if (!feed) return h(".loading", { role: "status", "aria-label": "Loading" });
+  if (!feed.error) return show(feed.data);
+  const titles = { 403: "Your credentials do not reach this", 404: "Not found", 503: "The cluster does not answer" };
+  return empty(titles[feed.error.code] ?? "This could not be loaded", sentence(feed.error.message));
+}
+
+// table takes, for each column's title, a function that gives a row's cell. A column that is false is left out.
+export function table(rows, columns, rowProps = () => ({})) {
+  const shown = Object.entries(columns).filter(([, cell]) => cell);
+  const body = rows.map((row) => h("tr", rowProps(row), shown.map(([, cell]) => h("td", [cell(row)]))));
+  return h(".scroll", h("table", h("thead", h("tr", shown.map(([title]) => h("th", title)))), h("tbody", body)));
+}
+
+export const rowLink = (target, text) => h("a.name", { href: target, "data-row": "" }, text);
+
+export function more(page) {
+  if (!page.more) return null;
+  const rows = 4 * page.items.length;
+  const further = page.items.length >= (route().params.rows ?? 0) && h("a", { href: here({ rows }) }, "Show more");
+  return h("footer.more", `The first ${count(page.items.length, "row")}. `, further);
+}
+
+// choices is a row of links, each of which sets a parameter. The first is the default.
+export function choices(param, options) {
+  const current = route().params[param] ?? Object.keys(options)[0];
+  const option = ([value, label]) => h("a", { href: here({ [param]: value }), "aria-current": value === current && "true" }, label);
+  return h("nav.choices", { "aria-label": param }, Object.entries(options).map(option));
+}
+
+export function search(what) {
+  const oninput = (event) => adjust({ search: event.target.value });
+  // What is being typed is ahead of the address.
+  const draw = (input) => document.activeElement !== input && (input.value = route().params.search ?? "");
+  return h("input", { id: "search", type: "search", placeholder: `Find ${what}`, "aria-label": `Find ${what}`, autocomplete: "off", oninput, draw });
+}
+
+export function eventList(feed, { subjects } = {}) {
+  const subject = (e) => h("a.name", { href: e.kind === "Node" ? nodeHref(e.name) : workloadHref(e.namespace, e.name), "data-row": "" }, e.name);
+  const item = (e) =>
+    h("li", { class: toneOf(e.type) }, h("div", subjects && [subject(e), " "], h("b", e.reason), e.count > 1 && ` ×${e.count}`, h("p", e.message)), when(e.time));
+  return loaded(feed, (page) =>
+    page.items.length ? [h("ol.events", page.items.map(item)), more(page)] : empty("No events", "The leader keeps what happened lately, until another takes over."),
+  );
+}
+
+export function diffList(diffs) {
+  const line = (text) => h("span", { class: { "+": "added", "-": "removed", "@": "gap" }[text[0]] }, text[0] === "@" ? "⋯" : text);
+  const item = ({ workload, action, lines }) =>
+    h(".diff", h("header", h("b", workload), badge(action)), h("pre", lines.items.filter((text, i) => i > 0 || text[0] !== "@").map(line), lines.more && line(" The rest is left out.")));
+  return diffs && [diffs.items.map(item), diffs.more && h("p.quiet", `The first ${count(diffs.items.length, "workload")}.`)];
+}

@@ -1,0 +1,85 @@
+package test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp/kb"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/test/browser"
+	"berth.dev/berth/test/harness"
+)
+
+const markup = `<img src=x onerror=alert(1)>`
+
+// TestDashboard goes through a small day's work in a browser, against real processes.
+func TestDashboard(t *testing.T) {
+	t.Parallel()
+	tab := browser.Start(t)
+	c := harness.Start(t, 1, 2)
+	ui := c.Spawn("", "ui")
+	link := ui.AwaitOutput(`http://\S+`)[0]
+	home, _, _ := strings.Cut(link, "#")
+	confirm := func(dryRun string) {
+		t.Helper()
+		tab.See("dialog", dryRun)
+		tab.Click("#confirm:enabled", "")
+		tab.Await(`!document.querySelector("dialog[open]")`)
+	}
+
+	tab.Open(home)
+	tab.See("h3", "has not been let in")
+	tab.Open(link)
+	tab.See("h3", "Nothing runs here yet")
+	tab.See(".servers", "s1 leader")
+	if address := tab.Eval("location.href"); strings.Contains(address, "key") {
+		t.Errorf("the key stays in the address %s", address)
+	}
+
+	release := func(version string) string {
+		return harness.Workload("web", "replicas: 2", "update: {minReady: 1ms}", "env: {VERSION: '"+version+"'}", "command: [sh, -c, 'echo \"says $VERSION\"; exec sleep 600']")
+	}
+	c.Commit(release("one"))
+	c.Commit(release(markup))
+	tab.See(".timeline [aria-current]", "Active")
+	tab.Click("a.name", "web")
+	tab.See(".log", "says "+markup)
+	tab.See(".spec", markup)
+
+	tab.Click("button", "Scale")
+	tab.Await(`document.activeElement.type === "number"`)
+	tab.Type(kb.ArrowUp)
+	confirm("1 to start")
+	tab.See(".stat", "Ready3 of 3")
+	tab.Click("button", "Restart")
+	confirm("Dry run: ")
+	c.AwaitObject("web", func(w *api.Workload) bool { return w.Spec.RestartToken != "" })
+
+	tab.Open(home + "#/history?version=2")
+	tab.See(".diff .added", markup)
+	tab.Click(".versions a", "v1")
+	tab.Click("button", "Revert to this")
+	tab.See("dialog .removed", markup)
+	c.Run("scale", "web", "1")
+	tab.Click("#confirm:enabled", "")
+	tab.See("dialog .notice.bad", "version") // what was shown no longer holds
+	tab.Click("button", "Cancel")
+	tab.Click("button", "Revert to this")
+	confirm("VERSION: one")
+	tab.See(".timeline [aria-current]", "Active")
+
+	tab.Open(home + "#/nodes/n1")
+	tab.Click("button", "Drain")
+	confirm("n1 → n2")
+	tab.See(".title .badge", "drained")
+	c.AwaitProcesses("web", 2, "n1")
+
+	c.Apply(harness.Sleeper("huge", 1, "resources: {gpu: {count: 9}}"))
+	tab.Open(home + "#/workloads/default/huge")
+	tab.See("h2", "Why no node takes 1 task")
+	tab.See("tr", "gpu2 of 2")
+
+	ui.Stop()
+	tab.See(".notice", "berth ui does not answer")
+}
