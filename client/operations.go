@@ -73,7 +73,6 @@ func (c *Client) Why(ctx context.Context, kind api.Kind, namespace, name string)
 	return result(explanation, c.callObject(ctx, kind, namespace, name, &request{method: http.MethodGet, path: "/why"}, explanation))
 }
 
-
 // Status returns one server's account of the cluster. It answers without a quorum too.
 func (c *Client) Status(ctx context.Context) (*api.ClusterStatus, error) {
 	status := new(api.ClusterStatus)
