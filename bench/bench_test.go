@@ -15,7 +15,7 @@ import (
 
 func TestPlan(t *testing.T) {
 	for _, row := range []struct{ scenario, peer, installed, want string }{
-		{"", "", "nomad etcd", "bulk[nomad] many[nomad] latency[nomad] failover[nomad etcd] drain[nomad] nodeloss[nomad] create[] apply[] get[] list[] watch[] skipping kubernetes: PATH lacks kube-apiserver, kube-scheduler"},
+		{"", "", "nomad etcd", "bulk[nomad] many[nomad] latency[nomad] failover[nomad etcd] drain[nomad] nodeloss[nomad] commit[] catalog[] create[] apply[] get[] list[] watch[] skipping kubernetes: PATH lacks kube-apiserver, kube-scheduler"},
 		{"drain", "", "", "drain[] skipping nomad"},
 		{"bulk", "none", "nomad", "bulk[]"},
 		{"", "etcd", "nomad etcd", "failover[etcd]"},
@@ -78,7 +78,7 @@ func TestBerthRunsSmallScenarios(t *testing.T) {
 	if output, err := exec.Command("go", "build", "-C", "..", "-o", binary, "./cmd/berth").CombinedOutput(); err != nil {
 		t.Fatalf("build: %v\n%s", err, output)
 	}
-	for _, name := range []string{"bulk", "failover", "drain", "apply", "watch"} {
+	for _, name := range []string{"bulk", "failover", "drain", "commit", "apply", "watch"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			plan, _, err := makePlan(name, noPeer, onPath)

@@ -28,6 +28,8 @@ var scenarios = []scenario{
 	{"failover", failover, 0, 0, 0, []string{"gap_ms"}, []string{"nomad", "etcd"}},
 	{"drain", drain, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
 	{"nodeloss", nodeLoss, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
+	{"commit", commitMany, 100, 1000, 1, []string{"created_s", "updated_s"}, nil},
+	{"catalog", commitOne, 100, 50_000, 1, []string{"large_ms", "small_ms", "large_cpu_ms", "small_cpu_ms"}, nil},
 	{"create", createObjects, 0, 5000, 0, []string{"created_per_s", "created_cpu_us"}, []string{"kube-apiserver"}},
 	{"apply", applyObjects, 0, 2000, 0, []string{"applied_per_s", "applied_cpu_us"}, []string{"kube-apiserver"}},
 	{"get", getObjects, 0, 1000, 0, []string{"read_per_s", "read_cpu_us"}, []string{"kube-apiserver"}},
