@@ -35,7 +35,7 @@ func (a *app) devCommand() *cobra.Command {
 		Use:   "dev [-f FILE] [--dir DIR]",
 		Short: "Run a whole cluster on this machine, to try things out",
 		Long: `Starts servers s1... and pinned nodes n1... as processes on loopback, and writes DIR/kubeconfig.
-Ctrl-C stops all of it, tasks too.`,
+Each has a .log and a .pid file in DIR. Ctrl-C stops all of it, tasks too.`,
 		Example: "  berth dev -f examples/hello.yaml",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.dev(cmd.Context(), &f) },

@@ -226,7 +226,7 @@ func (c *devCluster) launch(m *devMember, args ...string) error {
 		close(m.exited)
 		c.exits <- m
 	}()
-	return nil
+	return os.WriteFile(c.path(m.name+".pid"), fmt.Appendln(nil, cmd.Process.Pid), 0o600)
 }
 
 // lacks says what the cluster is still without.
