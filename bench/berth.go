@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"berth.dev/berth/api"
@@ -48,7 +49,7 @@ func (c *berth) Start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w; scripts/bench builds it", err)
 	}
-	if binary, err = filepath.Abs(binary); err != nil {
+	if c.binary, err = filepath.Abs(binary); err != nil {
 		return err
 	}
 	ports, err := freePorts(3)
@@ -62,12 +63,8 @@ func (c *berth) Start(ctx context.Context) error {
 	if output, err := exec.CommandContext(ctx, binary, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("berth init: %w: %s", err, output)
 	}
-	for i, address := range c.addresses {
-		err := c.procs.spawn(berthName(i), binary, "server", "--name", berthName(i), "--data-dir", c.file(berthName(i)),
-			"--secret-file", "server.secret", "--bind", address, "--join", strings.Join(c.addresses, ","), "--expect", "3")
-		if err != nil {
-			return err
-		}
+	if err := parallel(len(c.addresses), 1, c.startServer); err != nil {
+		return err
 	}
 	if err := c.connect(); err != nil {
 		return err
@@ -78,6 +75,11 @@ func (c *berth) Start(ctx context.Context) error {
 		}
 		return parallel(2, 1, func(int) error { return c.Write(ctx) }) // both followers
 	})
+}
+
+func (c *berth) startServer(i int) error {
+	return c.procs.spawn(berthName(i), c.binary, "server", "--name", berthName(i), "--data-dir", c.file(berthName(i)),
+		"--secret-file", "server.secret", "--bind", c.addresses[i], "--join", strings.Join(c.addresses, ","), "--expect", "3")
 }
 
 func (c *berth) connect() error {
@@ -124,6 +126,33 @@ func (c *berth) AddNodes(ctx context.Context, n int) error {
 	if err != nil {
 		return err
 	}
+	return c.awaitNodes(ctx)
+}
+
+// awaitHealthy returns once every server answers and has caught up.
+func (c *berth) awaitHealthy(ctx context.Context) error {
+	return retry(ctx, func(ctx context.Context) error {
+		status, err := c.client.Status(ctx)
+		if err == nil && slices.ContainsFunc(status.Servers, func(s api.ServerStatus) bool { return !s.Healthy || s.Lag > 0 }) {
+			return fmt.Errorf("not every server is healthy: %+v", status.Servers)
+		}
+		return err
+	})
+}
+
+// awaitReady returns once the servers have stored that every task is ready.
+func (c *berth) awaitReady(ctx context.Context) error {
+	return retry(ctx, func(ctx context.Context) error {
+		var list api.List[api.Workload]
+		err := c.api.do(ctx, "GET", "https://"+c.addresses[c.leader]+workloadsPath, nil, &list)
+		if err == nil && slices.ContainsFunc(list.Items, func(w api.Workload) bool { return w.Status.Ready < w.Status.Desired }) {
+			return errors.Join(errors.New("some tasks are not ready"), sleep(ctx, time.Second))
+		}
+		return err
+	})
+}
+
+func (c *berth) awaitNodes(ctx context.Context) error {
 	return retry(ctx, func(ctx context.Context) error {
 		status, err := c.client.Status(ctx)
 		if err == nil && status.Nodes[api.Alive] != c.nodes {
@@ -187,10 +216,10 @@ func (c *berth) Write(ctx context.Context) error {
 	}, nil)
 }
 
-func (c *berth) KillLeader(ctx context.Context) error {
+func (c *berth) SignalLeader(ctx context.Context, signal syscall.Signal) error {
 	leader, err := c.findLeader(ctx)
 	if err == nil {
-		c.procs.kill(berthName(leader))
+		c.procs.signal(berthName(leader), signal)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"syscall"
 	"time"
 )
 
@@ -38,8 +39,8 @@ type Cluster interface {
 	Placed(ctx context.Context) (int, error)
 	// Write makes one small replicated write through a follower.
 	Write(ctx context.Context) error
-	// KillLeader sends SIGKILL to the consensus leader.
-	KillLeader(ctx context.Context) error
+	// SignalLeader kills or freezes the consensus leader.
+	SignalLeader(ctx context.Context, signal syscall.Signal) error
 	// Drain asks for every instance to be moved off a node.
 	Drain(ctx context.Context, node int) error
 	// Silence makes a node stop talking, without warning.

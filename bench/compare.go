@@ -10,14 +10,16 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"text/tabwriter"
 )
 
 // bench is what a scenario works with.
 type bench struct {
 	options
-	cluster  Cluster
-	received *tracker
+	cluster   Cluster
+	received  *tracker
+	profiling sync.WaitGroup
 }
 
 // side is one scheduler's part in a scenario.
@@ -90,6 +92,7 @@ func (s scenario) runOnce(ctx context.Context, o options, driver string) (result
 	defer b.cluster.Stop()
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
+	defer b.profiling.Wait()
 
 	b.cluster.Observe(b.received.add)
 	if err := b.cluster.Start(ctx); err != nil {

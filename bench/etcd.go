@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"syscall"
 )
 
 // etcd runs three members with default timing, used through the JSON gateway.
@@ -72,10 +73,10 @@ func (e *etcd) Write(ctx context.Context) error {
 	return e.api.do(ctx, "POST", follower+"/v3/kv/put", object{"key": []byte("probe"), "value": fmt.Append(nil, n)}, nil)
 }
 
-func (e *etcd) KillLeader(ctx context.Context) error {
+func (e *etcd) SignalLeader(ctx context.Context, signal syscall.Signal) error {
 	leader, err := e.findLeader(ctx)
 	if err == nil {
-		e.procs.kill(etcdName(leader))
+		e.procs.signal(etcdName(leader), signal)
 	}
 	return err
 }

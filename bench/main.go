@@ -17,9 +17,9 @@ import (
 )
 
 type options struct {
-	peer, scenario, berth, nomadConfig                  string
+	peer, scenario, berth, nomadConfig, profile         string
 	nodes, workloads, replicas, clients, watchers, runs int
-	timeout                                             time.Duration
+	timeout, profileFor                                 time.Duration
 	json, keep                                          bool
 }
 
@@ -43,6 +43,8 @@ func main() {
 	flag.IntVar(&o.watchers, "watchers", 1000, "open watches in the scenario watch")
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "limit for one run")
 	flag.BoolVar(&o.keep, "keep", false, "keep the servers' data and logs")
+	flag.StringVar(&o.profile, "profile", "", "`directory` for the CPU and heap profiles of berth's servers")
+	flag.DurationVar(&o.profileFor, "profile-for", 5*time.Second, "length of the CPU profiles, from when the nodes have joined")
 	flag.Parse()
 	if flag.NArg() > 0 || min(o.nodes, o.workloads, o.replicas) < 0 || min(o.clients, o.watchers, o.runs) < 1 {
 		log.Print("counts must be positive, and there are no arguments but flags; see --help")

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -118,10 +119,10 @@ func (c *nomad) Write(ctx context.Context) error {
 	return c.api.do(ctx, "PUT", follower+"/v1/var/probe", object{"Items": object{"n": fmt.Sprint(n)}}, nil)
 }
 
-func (c *nomad) KillLeader(ctx context.Context) error {
+func (c *nomad) SignalLeader(ctx context.Context, signal syscall.Signal) error {
 	leader, err := c.findLeader(ctx)
 	if err == nil {
-		c.procs.kill(nomadName(leader))
+		c.procs.signal(nomadName(leader), signal)
 	}
 	return err
 }

@@ -26,6 +26,7 @@ var scenarios = []scenario{
 	{"many", many, 1000, 5000, 1, []string{"received_per_s"}, []string{"nomad", "kubernetes"}},
 	{"latency", latency, 1000, 200, 1, []string{"p50_ms", "p99_ms"}, []string{"nomad", "kubernetes"}},
 	{"failover", failover, 0, 0, 0, []string{"gap_ms"}, []string{"nomad", "etcd"}},
+	{"frozen", frozen, 0, 0, 0, []string{"gap_ms"}, []string{"nomad", "etcd"}},
 	{"drain", drain, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
 	{"nodeloss", nodeLoss, 10, 1, 100, []string{"replaced_s"}, []string{"nomad"}},
 	{"commit", commitMany, 100, 1000, 1, []string{"created_s", "updated_s"}, nil},
@@ -35,6 +36,7 @@ var scenarios = []scenario{
 	{"get", getObjects, 0, 1000, 0, []string{"read_per_s", "read_cpu_us"}, []string{"kube-apiserver"}},
 	{"list", listObjects, 0, 10_000, 0, []string{"listed_per_s", "listed_cpu_us", "cached_per_s"}, []string{"kube-apiserver"}},
 	{"watch", watchObjects, 0, 500, 0, []string{"delivered_per_s", "delivered_cpu_us"}, []string{"kube-apiserver"}},
+	{"scale", scale, 10_000, 5000, 200, []string{"received_s", "server_rss_mib", "empty_submit_ms", "full_submit_ms", "new_leader_s", "replaced", "restart_s"}, nil},
 }
 
 // peers says what each one needs on PATH, and which conda-forge packages have that.

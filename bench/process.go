@@ -67,6 +67,15 @@ func (p *processes) kill(name string) {
 	_ = cmd.Wait()
 }
 
+// signal forgets a process that it kills.
+func (p *processes) signal(name string, signal syscall.Signal) {
+	if signal == syscall.SIGKILL {
+		p.kill(name)
+	} else {
+		_ = p.cmds[name].Process.Signal(signal) // it may have ended already
+	}
+}
+
 func (p *processes) killAll() {
 	for name := range p.cmds {
 		p.kill(name)

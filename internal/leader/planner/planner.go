@@ -47,6 +47,8 @@ type Planner struct {
 	losses   losses
 	drains   map[string]*drain
 	vitals   map[string]placement.Vitals
+	// explained counts the present round's explanations.
+	explained int
 	// inFlight is the last Plan, and the request that each of its workloads' claims was made with.
 	inFlight *fsm.Plan
 	requests []*placement.Request
@@ -129,8 +131,13 @@ func (p *Planner) Plan(now time.Time) *fsm.Plan {
 		p.takeOutcome(outcome, &round)
 	}
 	if !p.engine.Pending() {
+		p.explained = 0
 		for _, key := range p.open.take(roundSize) {
-			p.conclude(key, &round)
+			if p.explained < explainsPerRound {
+				p.conclude(key, &round)
+			} else {
+				p.open.add(key)
+			}
 		}
 	}
 	round.Drains = p.drainProgress()

@@ -10,8 +10,11 @@ import (
 	"berth.dev/berth/placement"
 )
 
-// explainEvery spaces out a workload's explanations, since each looks at every node.
-const explainEvery = 5 * time.Second
+// Each explanation looks at every node, so they are spaced out, and new work never waits behind many.
+const (
+	explainEvery     = 5 * time.Second
+	explainsPerRound = 32
+)
 
 // makeRoom stops old tasks ahead of their replacements, where the strategy or the lack of room demands it.
 // None of the decision's slots fits. No task stops unless its replacement then would, or a drain is forced.
@@ -105,6 +108,7 @@ func (p *Planner) explain(d *decision, slots []placement.Slot) {
 	}
 	if d.shortfall == "" || p.now.Sub(d.explainedAt) >= explainEvery {
 		d.shortfall, d.explainedAt = placement.Describe(p.engine.Explain(p.demand(d, slots), p.now)), p.now
+		p.explained++
 	}
 	if d.shortfall != "" {
 		d.wait(noRoom, d.shortfall)
