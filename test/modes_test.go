@@ -19,6 +19,7 @@ func TestModes(t *testing.T) {
 	c.Subtest(t, "sticky data lasts through a drain", stickyDataLasts)
 	c.Subtest(t, "a drain stops PerNode tasks last", perNodeStopsLast)
 	c.Subtest(t, "a timeout ends an attempt and its descendants", timeoutEndsDescendants)
+	c.Subtest(t, "deletion reaches processes", deletionReachesProcesses)
 }
 
 func afterWaits(t *testing.T, c *harness.Cluster) {
