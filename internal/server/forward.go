@@ -22,6 +22,8 @@ const (
 	// writeGrace is how long a former leader has to say what became of a write.
 	writeGrace  = time.Second
 	dialTimeout = 5 * time.Second
+	// relayWindow is the most that is held for a slow reader. maxStreams of them fit in the connection's 1 GiB, so they stall nobody else.
+	relayWindow = 256 << 10
 )
 
 // errNoEffect means that a request may safely go to the next leader.
@@ -35,7 +37,7 @@ func (s *server) connect(to quorum.Server) *http.Transport {
 		ForceAttemptHTTP2:   true,
 		DisableCompression:  true,
 		IdleConnTimeout:     time.Minute,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second},
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: relayWindow},
 	}
 }
 
