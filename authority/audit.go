@@ -2,9 +2,11 @@ package authority
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"berth.dev/berth/api"
 )
@@ -24,8 +26,11 @@ type Anchor struct {
 	Timeline Timeline
 	Roster   Roster
 	Receipts []Receipt
-	// Planned has the spec that the plan gives each workload, as far as the record keeps it.
-	Planned map[string][]byte
+	// Parent is the version that its plan asked to follow, if it named one.
+	Parent *uint64
+	// Planned has the spec of each workload that its plan lists. One that reverts lists none.
+	Planned         map[string][]byte
+	Prunes, Reverts bool
 }
 
 // Chain is everything that is stored of one catalog.
@@ -36,6 +41,8 @@ type Chain struct {
 	Anchors []Anchor
 	// Sequence is the index of the last entry applied.
 	Sequence uint64
+	// Fulfils reports whether a stored spec, which may be nil, is what a plan asked for.
+	Fulfils func(planned, stored []byte) bool
 }
 
 // Audit replays the links on the baseline, and names the first that is wrong.
@@ -58,7 +65,7 @@ func (c Chain) Audit() error {
 	for _, link := range c.Links {
 		err := replay(link, head, term, specs)
 		if anchor, kept := anchors[link.Head.Version]; err == nil && kept {
-			err = anchor.check(link)
+			err = cmp.Or(anchor.check(link), anchor.checkPlan(link, specs, c.Fulfils))
 		}
 		if err == nil && link.Head.Sequence > c.Sequence {
 			err = errors.New("it claims an append that has not happened")
@@ -88,12 +95,28 @@ func (a Anchor) check(link *Link) error {
 	case !a.Timeline.lawful() || !a.Timeline.Committed():
 		return fmt.Errorf("commit %s did not reach it through every phase", a.Commit)
 	}
-	for _, change := range link.Changes {
-		if spec, known := a.Planned[change.Workload]; known && !bytes.Equal(spec, change.Spec) {
-			return fmt.Errorf("its spec of %q is not the one that commit %s planned", change.Workload, a.Commit)
+	return a.Roster.Check(a.Receipts)
+}
+
+// checkPlan wants the link to do all that the Commit planned, and no more. specs is the catalog after it.
+func (a Anchor) checkPlan(link *Link, specs map[string][]byte, fulfils func(planned, stored []byte) bool) error {
+	if a.Parent != nil && *a.Parent != link.Parent.Version {
+		return fmt.Errorf("commit %s was to follow version %d", a.Commit, *a.Parent)
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.Planned)) {
+		if !fulfils(a.Planned[name], specs[name]) {
+			return fmt.Errorf("its spec of %q is not the one that commit %s planned", name, a.Commit)
 		}
 	}
-	return a.Roster.Check(a.Receipts)
+	if a.Prunes && len(specs) != len(a.Planned) {
+		return fmt.Errorf("it keeps a workload that commit %s was to prune", a.Commit)
+	}
+	for _, change := range link.Changes {
+		if a.Planned[change.Workload] == nil && !a.Prunes && !a.Reverts {
+			return fmt.Errorf("it changes %q, which commit %s does not list", change.Workload, a.Commit)
+		}
+	}
+	return nil
 }
 
 // replay checks one link against its predecessor, and applies it to specs.

@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +12,7 @@ import (
 // chain has three links, of which a Commit appended the second.
 func chain() Chain {
 	leader := api.LeaderProof{Server: "s1", Boot: "b", Term: 2}
-	c := Chain{Sequence: 30, Live: Catalog{Specs: map[string][]byte{"a": []byte("2")}}}
+	c := Chain{Sequence: 30, Fulfils: bytes.Equal, Live: Catalog{Specs: map[string][]byte{"a": []byte("2")}}}
 	for i, edits := range [][]Edit{
 		{{"a", nil, []byte("1")}, {"b", nil, []byte("1")}},
 		{{"a", []byte("1"), []byte("2")}},
@@ -68,6 +69,12 @@ func TestAuditNamesTheFirstWrongLink(t *testing.T) {
 		"another leader":      {func(c *Chain) { c.Links[1].Origin.Leader.Boot = "x" }, "link 2: its leader is not"},
 		"another append":      {func(c *Chain) { c.Anchors[0].Head.Sequence++ }, "link 2: it is not the append"},
 		"another plan":        {func(c *Chain) { c.Anchors[0].Planned["a"] = []byte("3") }, "link 2: its spec"},
+		"half of the plan":    {func(c *Chain) { c.Anchors[0].Planned["b"] = []byte("2") }, `link 2: its spec of "b"`},
+		"more than the plan":  {func(c *Chain) { clear(c.Anchors[0].Planned) }, `link 2: it changes "a"`},
+		"no pruning":          {func(c *Chain) { c.Anchors[0].Prunes = true }, "link 2: it keeps"},
+		"a moved catalog":     {func(c *Chain) { c.Anchors[0].Parent = new(uint64(0)) }, "link 2: commit c1 was to follow"},
+		"a skipped version":   {func(c *Chain) { c.Links[2].Head.Version++ }, "link 3: it does not follow"},
+		"another commit":      {func(c *Chain) { c.Links[1].Origin.Commit = "c2" }, "link 2: it is not the append"},
 		"no cut":              {func(c *Chain) { c.Anchors[0].Timeline = slices.Delete(c.Anchors[0].Timeline, 4, 5) }, "every phase"},
 		"a missing receipt":   {func(c *Chain) { c.Anchors[0].Receipts = nil }, "link 2: node n1 has given no receipt"},
 		"an earlier boot":     {func(c *Chain) { c.Anchors[0].Receipts[0].Boot = "old" }, "link 2: node n1 has given no receipt"},

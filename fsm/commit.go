@@ -36,6 +36,9 @@ type Commit struct {
 	// Services names the workloads that it waits for, and Awaited counts those that are not ready yet.
 	Services []string `msgpack:"services"`
 	Awaited  int      `msgpack:"awaited"`
+
+	// plan saves decoding Body at each step up to the append. A snapshot does not keep it.
+	plan *commitPlan
 }
 
 // Hold is room for one index that a Commit will start.

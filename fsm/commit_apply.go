@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -46,12 +45,13 @@ type Admission struct {
 }
 
 func (d *draft) submitCommit(base Base) (stored, error) {
-	var spec api.CommitSpec
-	if err := json.Unmarshal(base.Body, &spec); err != nil {
-		return nil, badRequest(err)
+	c := &Commit{Base: base, ID: d.revision + 1, User: d.command.User}
+	plan, err := d.planOf(c)
+	if err != nil {
+		return nil, err
 	}
-	c := &Commit{Base: base, ID: d.revision + 1, User: d.command.User, Deadline: spec.Deadline.Or(defaultCommitDeadline)}
-	targets, err := d.targetsOf(c, &spec)
+	c.plan, c.Deadline = plan, plan.deadline
+	targets, err := d.targets(c)
 	if err != nil {
 		return nil, err
 	}
@@ -128,8 +128,7 @@ func (d *draft) prepared(c *Commit) {
 	if !ok {
 		return
 	}
-	d.quiesce(c, targets)
-	if d.enter(c, api.CommitQuiescing); d.cutPrepared(c) {
+	if d.enter(c, api.CommitQuiescing); d.quiesce(c, targets) {
 		d.saveWorkloads()
 		d.commit(c)
 	} else {
@@ -279,10 +278,12 @@ func (d *draft) advance(c *Commit, phases ...api.CommitPhase) {
 	if !d.enter(c, phases...) {
 		return
 	}
-	d.save(c)
 	if c.Timeline.Abortable() {
+		d.save(c)
 		return
 	}
+	c.plan = nil
+	d.save(c)
 	cat := d.catalog(c.Meta.Namespace)
 	cat.Uncommitted = without(cat.Uncommitted, c.Meta.Name)
 	if c.Phase().Finished() {

@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -75,43 +74,29 @@ func (v *View) Targets(c *Commit) ([]Target, error) {
 }
 
 func (d *draft) targets(c *Commit) ([]Target, error) {
-	var spec api.CommitSpec
-	if err := json.Unmarshal(c.Body, &spec); err != nil {
-		return nil, badRequest(err)
+	plan, err := d.planOf(c)
+	if err != nil {
+		return nil, err
 	}
-	return d.targetsOf(c, &spec)
-}
-
-func (d *draft) targetsOf(c *Commit, spec *api.CommitSpec) ([]Target, error) {
 	namespace := c.Meta.Namespace
-	if version := d.catalog(namespace).Head.Version; spec.Parent != nil && *spec.Parent != version {
-		return nil, conflict(api.KindCommit, c.Meta.Name, fmt.Errorf("the catalog is at version %d, not at the parent %d", version, *spec.Parent))
+	if version := d.catalog(namespace).Head.Version; plan.parent != nil && *plan.parent != version {
+		return nil, conflict(api.KindCommit, c.Meta.Name, fmt.Errorf("the catalog is at version %d, not at the parent %d", version, *plan.parent))
 	}
-	if spec.Revert != nil {
-		var err error
-		if spec.Workloads, err = d.planOf(namespace, *spec.Revert); err != nil {
+	if plan.revert != nil { // a replica that has not kept the plan would fail here
+		if err := d.checkKept(namespace, *plan.revert); err != nil {
 			return nil, err
 		}
-		spec.Prune = true
 	}
-	var targets []Target
-	var templates []*Template
-	listed := make(map[string]bool, len(spec.Workloads))
-	for i := range spec.Workloads {
-		entry := &spec.Workloads[i]
-		if listed[entry.Name] {
-			return nil, badRequest(fmt.Errorf("workload %s is listed twice", entry.Name))
-		}
-		listed[entry.Name] = true
-		target, err := d.target(namespace, entry, spec.Revert != nil) // the chain has no labels to go back to
-		if err != nil {
+	targets, templates := make([]Target, len(plan.workloads)), make([]*Template, len(plan.workloads))
+	for i, entry := range plan.workloads {
+		if targets[i], err = d.target(entry, plan.revert != nil); err != nil { // the chain has no labels to go back to
 			return nil, err
 		}
-		targets, templates = append(targets, target), append(templates, target.Template)
+		templates[i] = targets[i].Template
 	}
-	if spec.Prune {
+	if plan.prune {
 		for w := range All[*Workload](&d.View, namespace) {
-			if listed[w.Meta.Name] {
+			if plan.listed[w.Meta.Name] {
 				continue
 			}
 			if len(w.Meta.Finalizers) > 0 {
@@ -144,31 +129,30 @@ func (v *View) checkRelease(targets []Target, after func(workload string) []stri
 	return nil
 }
 
-func (d *draft) target(namespace string, entry *api.CommitWorkload, keepMarks bool) (t Target, err error) {
-	entry.Spec.Default()
-	given := api.Marks{Labels: entry.Labels, Annotations: entry.Annotations}
-	t.Old = d.Workload(api.Key(namespace, entry.Name))
+func (d *draft) target(entry plannedWorkload, keepMarks bool) (t Target, err error) {
+	planned := entry.template
+	t.Old = d.Workload(planned.Key)
 	if t.Old == nil {
-		marks := api.Marks{}.Apply(given)
-		meta := metav1.ObjectMeta{Namespace: namespace, Name: entry.Name, Labels: marks.Labels, Annotations: marks.Annotations}
-		t.base = d.newBase(meta, toJSON(&entry.Spec))
-		t.Template, err = newTemplate(t.base)
+		marks := api.Marks{}.Apply(entry.marks)
+		meta := metav1.ObjectMeta{Namespace: planned.Namespace, Name: planned.Workload, Labels: marks.Labels, Annotations: marks.Annotations}
+		t.base = d.newBase(meta, planned.JSON)
+		t.Template, err = entry.templateFor(t.base)
 		return t, err
 	}
 	if t.Old.Meta.DeletionTimestamp != nil {
-		return t, conflict(api.KindWorkload, entry.Name, errors.New("it is being deleted"))
+		return t, conflict(api.KindWorkload, planned.Workload, errors.New("it is being deleted"))
 	}
 	t.base, t.Template = t.Old.edit(), t.Old.Template
-	meta, body := t.base.Meta, t.Old.keepRestartToken(toJSON(&entry.Spec))
+	meta, body := t.base.Meta, t.Old.keepRestartToken(planned.JSON)
 	if !keepMarks {
-		marks := api.Marks{Labels: meta.Labels, Annotations: meta.Annotations}.Apply(given)
+		marks := api.Marks{Labels: meta.Labels, Annotations: meta.Annotations}.Apply(entry.marks)
 		meta.Labels, meta.Annotations = marks.Labels, marks.Annotations
 	}
 	switch {
 	case !bytes.Equal(body, t.Old.Body):
 		t.base.Body = body
 		meta.Generation++
-		t.Template, err = newTemplate(t.base)
+		t.Template, err = entry.templateFor(t.base)
 	case maps.Equal(meta.Labels, t.Old.Meta.Labels) && maps.Equal(meta.Annotations, t.Old.Meta.Annotations):
 		t.base = t.Old.Base
 	}

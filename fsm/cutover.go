@@ -19,46 +19,55 @@ func (v *View) CommitQuiesces(w *Workload) bool {
 	return c != nil && slices.Contains(c.Quiesced, w.key)
 }
 
-// quiesce asks the running tasks of a Commit's Cutover workloads for their checkpoints.
-func (d *draft) quiesce(c *Commit, targets []Target) {
+// quiesce asks the running tasks of a Commit's Cutover workloads for their checkpoints, and reports whether none is due.
+func (d *draft) quiesce(c *Commit, targets []Target) (done bool) {
 	var names []string
 	for _, target := range targets {
 		if !target.CutsOver() || target.Old == nil {
 			continue
 		}
 		c.Quiesced, names = append(c.Quiesced, target.Old.key), append(names, target.Old.Meta.Name)
-		for _, t := range slices.Collect(d.byWorkload.of(target.Old.key)) {
-			if d.PassesState(t) {
+	}
+	if done = d.prepareCut(c); !done {
+		c.Message = fmt.Sprintf("waiting for the tasks of %s to answer quiesce on their job sockets", strings.Join(names[:min(len(names), 8)], ", "))
+	}
+	return done
+}
+
+// prepareCut quiesces every task of the Commit's Cutover workloads that can still put a checkpoint, and reports whether none can.
+// One can turn up late: its node was dead, or an earlier Commit has only now released it.
+func (d *draft) prepareCut(c *Commit) (done bool) {
+	done = true
+	for _, key := range c.Quiesced {
+		for _, t := range slices.Collect(d.byWorkload.of(key)) {
+			if d.PassesState(t) && !t.Quiesced() {
+				done = false
 				d.setIntake(t, api.IntakeQuiesce)
 			}
 		}
 	}
-	if !d.cutPrepared(c) {
-		c.Message = fmt.Sprintf("waiting for the tasks of %s to answer quiesce on their job sockets", strings.Join(names[:min(len(names), 8)], ", "))
-	}
+	return done
 }
 
-// cutPrepared reports whether no task of the Commit's Cutover workloads can put another checkpoint.
-func (v *View) cutPrepared(c *Commit) bool {
-	for _, key := range c.Quiesced {
-		for t := range v.byWorkload.of(key) {
-			if v.PassesState(t) && !t.Quiesced() {
-				return false
-			}
-		}
+// reviewCut notes a change to whether a task can put a checkpoint, for completeCuts.
+func (d *draft) reviewCut(t *Task) {
+	if t.Template.Spec.Stateful() && !slices.Contains(d.cuts, t.Template.Namespace) {
+		d.cuts = append(d.cuts, t.Template.Namespace)
 	}
-	return true
 }
 
 // completeCuts commits each Commit whose last checkpoint the current command has brought in.
 func (d *draft) completeCuts() {
-	for i := 0; i < len(d.quieter); i++ {
-		if c := d.NextCommit(d.quieter[i]); c != nil && c.Phase() == api.CommitQuiescing && d.cutPrepared(c) {
-			d.commit(c.copyWith(c.Base))
-			d.saveWorkloads()
+	for i := 0; i < len(d.cuts); i++ {
+		if c := d.NextCommit(d.cuts[i]); c != nil && c.Phase() == api.CommitQuiescing {
+			done := d.prepareCut(c)
+			if d.saveWorkloads(); done {
+				d.commit(c.copyWith(c.Base))
+				d.saveWorkloads()
+			}
 		}
 	}
-	d.quieter = d.quieter[:0]
+	d.cuts = d.cuts[:0]
 }
 
 func (d *draft) resume(c *Commit) {

@@ -24,8 +24,8 @@ type draft struct {
 	// so that a thousand task changes cost their workload one revision.
 	edited      map[string]*Workload
 	editedOrder []string
-	// quieter has the namespaces in which the current command has seen a task quiesce or end.
-	quieter []string
+	// cuts has the namespaces in which the current command may have changed what a cut waits for.
+	cuts []string
 }
 
 func (v *View) draft() *draft {

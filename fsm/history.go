@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -29,10 +31,17 @@ func (v *View) baselineOf(namespace string) map[string][]byte {
 	return specs
 }
 
+func (v *View) checkKept(namespace string, version uint64) error {
+	if c := v.catalog(namespace); version < c.Baseline.Version || version > c.Head.Version {
+		return apierrors.NewBadRequest(fmt.Sprintf("namespace %s keeps versions %d to %d of its catalog, and not %d", namespace, c.Baseline.Version, c.Head.Version, version))
+	}
+	return nil
+}
+
 // specsAt replays a namespace's chain up to a version.
 func (v *View) specsAt(namespace string, version uint64) (map[string][]byte, error) {
-	if c := v.catalog(namespace); version < c.Baseline.Version || version > c.Head.Version {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("namespace %s keeps versions %d to %d of its catalog, and not %d", namespace, c.Baseline.Version, c.Head.Version, version))
+	if err := v.checkKept(namespace, version); err != nil {
+		return nil, err
 	}
 	specs := v.baselineOf(namespace)
 	for l := range v.links.values(api.Key(namespace, "")) {
@@ -48,8 +57,8 @@ func (v *View) specsAt(namespace string, version uint64) (map[string][]byte, err
 	return specs, nil
 }
 
-// planOf is the plan that brings back the catalog of an earlier version.
-func (v *View) planOf(namespace string, version uint64) (plan []api.CommitWorkload, err error) {
+// workloadsAt is the plan that brings back the catalog of an earlier version.
+func (v *View) workloadsAt(namespace string, version uint64) (plan []api.CommitWorkload, err error) {
 	specs, err := v.specsAt(namespace, version)
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
 		spec := decodeSpec(specs[name])
@@ -92,7 +101,7 @@ func (v *View) Audit(namespace string) api.Audit {
 	c := v.catalog(namespace)
 	chain := authority.Chain{
 		Baseline: authority.Catalog{Head: c.Baseline, Specs: v.baselineOf(namespace)},
-		Live:     authority.Catalog{Head: c.Head, Specs: map[string][]byte{}}, Sequence: v.index,
+		Live:     authority.Catalog{Head: c.Head, Specs: map[string][]byte{}}, Sequence: v.index, Fulfils: fulfils,
 	}
 	for w := range All[*Workload](v, namespace) {
 		chain.Live.Specs[w.Meta.Name] = w.Body
@@ -102,7 +111,7 @@ func (v *View) Audit(namespace string) api.Audit {
 	}
 	for commit := range All[*Commit](v, namespace) {
 		if commit.Timeline.Committed() && len(commit.Changes) > 0 {
-			chain.Anchors = append(chain.Anchors, v.anchorOf(commit))
+			chain.Anchors = append(chain.Anchors, anchorOf(commit))
 		}
 	}
 	audit := api.Audit{From: c.Baseline.Version, Version: c.Head.Version, Digest: c.Head.Digest.String()}
@@ -112,23 +121,25 @@ func (v *View) Audit(namespace string) api.Audit {
 	return audit
 }
 
-func (v *View) anchorOf(c *Commit) authority.Anchor {
-	tokens := map[string]string{} // a plan that names no restart token inherits the workload's
-	if l := v.links.get(linkKey(c.Meta.Namespace, c.Head.Version)); l != nil {
-		for _, change := range l.Link.Changes {
-			if spec := decodeSpec(change.Spec); spec != nil {
-				tokens[change.Workload] = spec.RestartToken
-			}
-		}
+func anchorOf(c *Commit) authority.Anchor {
+	spec := c.Spec()
+	anchor := authority.Anchor{
+		Commit: c.Meta.Name, Head: c.Head, Leader: c.Leader, Timeline: c.Timeline, Roster: c.Roster, Receipts: c.Receipts,
+		Parent: spec.Parent, Prunes: spec.Prune, Reverts: spec.Revert != nil, Planned: map[string][]byte{},
 	}
-	planned := map[string][]byte{}
-	for _, entry := range c.Spec().Workloads {
-		if entry.Spec.Default(); entry.Spec.RestartToken == "" {
-			entry.Spec.RestartToken = tokens[entry.Name]
-		}
-		planned[entry.Name] = toJSON(&entry.Spec)
+	for _, entry := range spec.Workloads {
+		entry.Spec.Default()
+		anchor.Planned[entry.Name] = toJSON(&entry.Spec)
 	}
-	return authority.Anchor{
-		Commit: c.Meta.Name, Head: c.Head, Leader: c.Leader, Timeline: c.Timeline, Roster: c.Roster, Receipts: c.Receipts, Planned: planned,
+	return anchor
+}
+
+// fulfils allows for the restart token that a workload keeps when its plan names none.
+func fulfils(planned, stored []byte) bool {
+	if stored == nil || bytes.Equal(planned, stored) {
+		return stored != nil
 	}
+	spec := decodeSpec(planned)
+	spec.RestartToken = cmp.Or(spec.RestartToken, decodeSpec(stored).RestartToken)
+	return bytes.Equal(toJSON(spec), stored)
 }

@@ -103,6 +103,11 @@ func (d *draft) updateNodes(updates []NodeUpdate) {
 			continue
 		}
 		d.save(n)
+		if (n.Liveness == api.Dead) != (old.Liveness == api.Dead) {
+			for t := range d.TasksOn(u.Name) {
+				d.reviewCut(t)
+			}
+		}
 		if n.Liveness == api.Dead && old.Liveness != api.Dead {
 			d.markUnready(u.Name)
 			d.loseMember(u.Name, "died")

@@ -30,6 +30,8 @@ type WorkloadPlan struct {
 	Open    []uint64 `msgpack:"open,omitempty"`
 	// Unfence lists fenced tasks whose leases have lapsed.
 	Unfence []uint64 `msgpack:"unfence,omitempty"`
+	// DropHolds gives up the room that a Commit holds for starts that turned out not to be needed.
+	DropHolds bool `msgpack:"dropHolds,omitempty"`
 	// Forget lists finished tasks to drop.
 	Forget  []uint64 `msgpack:"forget,omitempty"`
 	Verdict *Verdict `msgpack:"verdict,omitempty"`
@@ -112,6 +114,9 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 	}
 	if len(p.Quiesce)+len(p.Open) > 0 && !d.CommitQuiesces(w) {
 		d.applyIntakes(p)
+	}
+	if p.DropHolds {
+		w.Holds = nil
 	}
 	if p.Verdict != nil {
 		w.Verdict, w.VerdictAt = p.Verdict, d.command.Time

@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"slices"
-
 	"berth.dev/berth/api"
 	"berth.dev/berth/placement"
 )
@@ -41,8 +39,8 @@ func (d *draft) setState(t *Task, state api.TaskState) {
 	next.State, next.Changed = state, d.command.Time
 	next.State.Quiesced = state.Quiesced || t.Quiesced() // only a resume takes it back
 	d.setTask(t, &next)
-	if (state.Finished || state.Quiesced) && t.Template.Spec.Stateful() && !slices.Contains(d.quieter, t.Template.Namespace) {
-		d.quieter = append(d.quieter, t.Template.Namespace)
+	if state.Finished || state.Quiesced {
+		d.reviewCut(t)
 	}
 	d.dropIfUnwanted(&next)
 }
@@ -65,6 +63,7 @@ func (d *draft) setIntake(t *Task, intake api.Intake) {
 	d.setTask(t, &next)
 	if t.Intake == api.IntakeHeld {
 		d.takeOwnership(t)
+		d.reviewCut(t)
 	}
 }
 

@@ -173,6 +173,12 @@ func (w *Workload) Ready() bool {
 	return c.UpdatedReady+c.Succeeded >= desired && c.Live == c.UpdatedReady
 }
 
+// rolledOut reports whether a Commit has no more to wait for. A task that only has to move,
+// or is one too many, runs the right program, and so does not keep a Service from being Ready.
+func (w *Workload) rolledOut() bool {
+	return w.Ready() && (w.Spec().Mode != api.ModeService || len(w.Holds) == 0 && w.Counts.Live <= w.Desired())
+}
+
 // count adds the task to the counts, or with a sign of -1 takes it out.
 func (w *Workload) count(t *Task, sign int32) {
 	add := func(counter *int32, applies bool) {

@@ -149,7 +149,7 @@ func (d *draft) saveWorkloads() {
 			w.ReadyAt = d.command.Time
 		}
 		var served []string
-		if w.Ready() {
+		if w.rolledOut() {
 			served, w.Commits, w.Holds = w.Commits, nil, nil
 		}
 		if old == nil || !w.same(old) {

@@ -3,10 +3,12 @@ package leader
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/authority"
@@ -28,7 +30,12 @@ type preparation struct {
 	// unanswered has what is asked of each node that has given no receipt.
 	unanswered map[string]*transport.Prepare
 	receipts   []authority.Receipt
+	// awaited is what it was last said to wait for.
+	awaited string
 }
+
+// awaitedEvery is how often a Commit that is Preparing may name the nodes that it waits for.
+const awaitedEvery = time.Second
 
 // newPreparations aborts the Commits that an earlier leader admitted.
 func newPreparations(start *fsm.View) *preparations {
@@ -41,10 +48,31 @@ func newPreparations(start *fsm.View) *preparations {
 
 // decide ends a preparation. The caller holds the lock.
 func (p *preparations) decide(c *fsm.Commit, decision fsm.Decision) {
+	p.tell(c, decision)
+	delete(p.open, c.ID)
+}
+
+func (p *preparations) tell(c *fsm.Commit, decision fsm.Decision) {
 	decision.Namespace, decision.Commit = c.Meta.Namespace, c.ID
 	p.decisions = append(p.decisions, decision)
-	delete(p.open, c.ID)
 	p.decided.raise()
+}
+
+// noteAwaited has each Commit say which nodes it still waits for.
+func (p *preparations) noteAwaited() {
+	const few = 8
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, open := range p.open {
+		nodes := slices.Sorted(maps.Keys(open.unanswered))
+		if len(nodes) > few {
+			nodes = append(nodes[:few], fmt.Sprintf("and %d more", len(nodes)-few))
+		}
+		if awaited := "waiting for " + strings.Join(nodes, ", ") + " to check artifacts, executables and ports"; awaited != open.awaited {
+			open.awaited = awaited
+			p.tell(open.commit, fsm.Decision{Message: awaited})
+		}
+	}
 }
 
 // prepare asks each node of a roster to check its part, as soon as a Commit is Preparing.
@@ -165,9 +193,11 @@ func (p *preparations) take(node string, r *transport.Receipt) {
 
 // storeReceipts proposes what the preparations have decided.
 func (l *Leader) storeReceipts(ctx context.Context) error {
-	for p := l.preparations; ; {
+	for p, ticks := l.preparations, time.Tick(awaitedEvery); ; {
 		select {
 		case <-p.decided:
+		case <-ticks:
+			p.noteAwaited()
 		case <-ctx.Done():
 			return ctx.Err()
 		}

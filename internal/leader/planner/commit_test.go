@@ -220,3 +220,76 @@ func TestPreviewsSayWhatHappensAndChangeNothing(t *testing.T) {
 	w.want("db", "0:n1:b")
 	w.want("web", "0:n2:a")
 }
+
+func TestCommitIsActiveOnlyOnceItsTasksHaveMovedOrGone(t *testing.T) {
+	w := newWorld(t, 3, 3)
+	w.apply("web", on("n1", service(3, "a")))
+	w.run()
+	for name, want := range [][]string{{"0:n2:a", "1:n2:a", "2:n2:a"}, {"0:n2:a"}} {
+		w.after = func() {
+			if c := fsm.Lookup[*fsm.Commit](w.view(), fmt.Sprint("default/", name)); c.Phase() == api.CommitActive {
+				w.want("web", want...)
+			}
+		}
+		w.commit(fmt.Sprint(name), specs{"web": on("n2", service(int32(len(want)), "a"))})
+		w.run()
+		w.wantCommit(fmt.Sprint(name), "Active", "")
+	}
+}
+
+func TestRoomForAMoveThatIsNoLongerNeededIsGivenUp(t *testing.T) {
+	w := newWorld(t, 1, 1)
+	w.apply("web", service(1, "a"))
+	w.run()
+	w.commit("c", specs{"web": on("n2", service(1, "a"))})
+	w.plan()
+	node := w.view().Node("n1").Node()
+	node.Labels = map[string]string{"host": "n2"}
+	w.put(node)
+	w.run()
+	w.wantCommit("c", "Active", "")
+	if w.want("web", "0:n1:a"); len(w.planner.holds) > 0 {
+		t.Errorf("room is still held: %v", w.planner.holds)
+	}
+}
+
+func TestACutTakesInATaskWhoseNodeComesAndGoes(t *testing.T) {
+	for _, diesAgain := range []bool{false, true} {
+		w := newWorld(t, 2, 2)
+		patient := stateful(api.Cutover, 1, "v1")
+		patient.ReplaceAfter = "1h"
+		w.apply("a", patient)
+		w.apply("b", on("n2", stateful(api.Cutover, 1, "v1")))
+		w.run()
+		w.setLiveness(api.Dead, "n1")
+		w.commit("c", specs{"a": stateful(api.Cutover, 1, "v2"), "b": stateful(api.Cutover, 1, "v2")})
+		w.plan()
+		w.giveReceipts()
+		w.setLiveness(api.Alive, "n1")
+		w.want("a", "0:n1:v1/quiesce")
+		if diesAgain {
+			state, _ := w.answer(w.live("b")[0])
+			w.report(state, w.live("b")[0])
+			w.setLiveness(api.Dead, "n1")
+		}
+		w.run()
+		w.wantCommit("c", "Active", "")
+	}
+}
+
+func TestACutTakesInTasksThatAnEarlierCommitReleases(t *testing.T) {
+	w := newWorld(t, 4)
+	w.apply("b", stateful(api.Cutover, 1, "v1"))
+	w.run()
+	w.commit("first", specs{"a": stateful(api.Cutover, 1, "v1")})
+	w.plan()
+	w.giveReceipts()
+	w.plan()
+	w.commit("second", specs{"a": stateful(api.Cutover, 1, "v2"), "b": stateful(api.Cutover, 1, "v2")})
+	w.plan()
+	w.giveReceipts()
+	w.want("a", "0:n1:v1/held")
+	w.report(ready, w.live("a")...)
+	w.run()
+	w.wantCommit("second", "Active", "")
+}

@@ -233,3 +233,24 @@ func TestMassFailureIsReplacedInATrickle(t *testing.T) {
 		w.pass(trickleEvery)
 	}
 }
+
+func TestDrainOfALoneTaskThatStopsFirstIsNeverBlocked(t *testing.T) {
+	sticky, exclusive := service(1, "a"), service(1, "a")
+	sticky.Placement.Sticky, exclusive.Exclusive = true, true
+	for _, spec := range []api.WorkloadSpec{sticky, exclusive} {
+		for _, state := range []api.TaskState{starting, ready} {
+			w := newWorld(t, 1, 1)
+			w.apply("db", spec)
+			w.plan()
+			w.report(state, w.live("db")...)
+			w.plan()
+			if preview := w.planner.PreviewDrain(api.DrainPreviewRequest{Nodes: []string{"n1"}}, w.now); len(preview.Problems) > 0 {
+				t.Errorf("the preview has the problems %q", preview.Problems)
+			}
+			w.drain(false, "n1")
+			w.after = func() { w.wantDrain("n1", api.Draining, "") }
+			w.plan()
+			w.want("db", "0:n1:a!")
+		}
+	}
+}

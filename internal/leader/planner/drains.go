@@ -84,7 +84,7 @@ func (p *Planner) obstacle(t *fsm.Task) string {
 		return ownerless(t)
 	case w.Spec().Mode == api.ModeBatch:
 		return "Batch work, which may finish until the deadline"
-	case w.Spec().Mode == api.ModePerNode || d == nil:
+	case w.Spec().Mode == api.ModePerNode || d == nil || d.verdict.WaitingReason == stoppingFirst:
 		return ""
 	case d.verdict.Failure != "":
 		return d.verdict.Failure

@@ -199,7 +199,7 @@ func (p *Planner) conclude(key string, r *round) {
 	if d == nil || p.dirty.has(key) {
 		return
 	}
-	if d.placed > 0 && (d.placed < len(d.slots) || d.watching || d.verdict.Waiting != "") {
+	if d.placed > 0 && (d.placed < len(d.slots) || d.watching || d.verdict.Waiting != "" || d.placed < len(d.workload.Holds)) {
 		p.dirty.add(key) // look again, with the new tasks in view
 		return
 	}
@@ -214,6 +214,9 @@ func (p *Planner) conclude(key string, r *round) {
 	}
 	if !d.watching && d.placed == len(d.slots) && len(d.needs) == 0 {
 		delete(p.active, key)
+		if d.workload != nil && len(d.workload.Holds) > d.placed {
+			r.planFor(d).DropHolds = true
+		}
 	}
 }
 

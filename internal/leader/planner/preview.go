@@ -99,7 +99,7 @@ func (p *Planner) weighDrain(preview *api.Preview, o *outline, force bool) {
 	case len(left) > 0:
 		preview.Problems = append(preview.Problems, shortName(o.key)+": "+placement.Describe(o.shortfall))
 	case w == nil || w.Spec().Mode == api.ModePerNode || o.gang():
-	case o.stopsFirst() > 0 && w.Counts.Ready <= w.Spec().MinAvailable(w.Desired()):
+	case o.stopsFirst() > 0 && w.Spec().MinAvailable(w.Desired()) >= max(1, w.Counts.Ready):
 		preview.Problems = append(preview.Problems, shortName(o.key)+": "+minAvailableMessage(w))
 	}
 }

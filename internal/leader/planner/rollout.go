@@ -31,7 +31,9 @@ func (p *Planner) roll(d *decision, seats []seat) {
 			d.surging = d.surging || s.keeper != nil
 		}
 	}
-	d.budget = available - spec.MinAvailable(desired)
+	if d.budget = available - spec.MinAvailable(desired); d.budget == available {
+		d.budget = desired // with none to keep, a task that serves but does not count yet may stop too
+	}
 	surge := spec.MaxSurge(desired) - ahead
 
 	for i := range seats {
@@ -103,7 +105,7 @@ func (d *decision) fill(s *seat, available int32) {
 		reason = s.stopping.Stop
 		d.promised = append(d.promised, swap{old: s.stopping, slot: s.slot()})
 		if reason == api.StopUpdated && available == 0 && spec.Mode != api.ModeBatch && !spec.Stateful() {
-			d.wait("StoppingFirst", gapMessage)
+			d.wait(stoppingFirst, gapMessage)
 		}
 		if s.neverBoth(spec) || reason == api.StopUpdated && spec.MaxSurge(1) == 0 {
 			return
@@ -114,7 +116,11 @@ func (d *decision) fill(s *seat, available int32) {
 	}
 }
 
-const gapMessage = "the old task has to stop before the new one can start, so there will be a gap in service"
+// A workload that gives this reason warns of a gap, and is not held up.
+const (
+	stoppingFirst = "StoppingFirst"
+	gapMessage    = "the old task has to stop before the new one can start, so there will be a gap in service"
+)
 
 // settle handles a seat whose task has ended for good. A release that failed leaves the old task serving.
 func (p *Planner) settle(d *decision, s *seat) {

@@ -72,7 +72,7 @@ func (p *Planner) stopFirst(d *decision, s swap, budget int) bool {
 	}
 	p.stopOnceQuiet(d, s.old, s.reason)
 	if cost(s.old) > 0 && !parks && d.workload.Counts.Ready <= 1 && spec.Mode != api.ModeBatch {
-		d.wait("StoppingFirst", gapMessage)
+		d.wait(stoppingFirst, gapMessage)
 	}
 	return true
 }
