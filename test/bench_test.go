@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/uplink"
@@ -135,4 +137,29 @@ func joinIdleNodes(b *testing.B, c *harness.Cluster, count int) {
 		}
 		return err
 	})
+}
+
+// BenchmarkCommit times a commit of one new workload from its submission until a client sees it Active.
+func BenchmarkCommit(b *testing.B) {
+	c := harness.Start(b, 3, 1)
+	var times []time.Duration
+	for b.Loop() {
+		spec := api.WorkloadSpec{Command: []string{"sleep", "600"}, Update: api.Update{MinReady: "0s"}}
+		plan := &api.Commit{Spec: api.CommitSpec{Workloads: []api.CommitWorkload{{Name: fmt.Sprint("w", len(times)), Spec: spec}}}}
+		began := time.Now()
+		commit, err := c.Client.Commit(b.Context(), plan)
+		harness.Must(b, err)
+		commit, err = c.Client.AwaitCommit(b.Context(), commit, nil)
+		harness.Must(b, err)
+		times = append(times, time.Since(began))
+		requireEqual(b, "the phase", commit.Status.Phase, api.CommitActive)
+	}
+	reportTimes(b, times)
+}
+
+func reportTimes(b *testing.B, times []time.Duration) {
+	slices.Sort(times)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(times[len(times)/2].Seconds()*1000, "median-ms")
+	b.ReportMetric(slices.Max(times).Seconds()*1000, "max-ms")
 }

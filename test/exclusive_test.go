@@ -94,8 +94,8 @@ var exclusiveCases = map[string]func(*testing.T){
 	"a partition": func(t *testing.T) {
 		c := harness.New(t, 1)
 		proxy := c.Servers[0].BehindProxy()
-		c.NewAgent()
-		c.NewAgent()
+		proxy.Add(c.NewAgent())
+		proxy.Add(c.NewAgent())
 		c.StartAll()
 		s, holder := startSingleton(t, c)
 		proxy.Cut(holder)

@@ -166,10 +166,7 @@ func BenchmarkHandoverPause(b *testing.B) {
 			return nil
 		})
 	}
-	slices.Sort(pauses)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(pauses[len(pauses)/2].Seconds()*1000, "median-ms")
-	b.ReportMetric(slices.Max(pauses).Seconds()*1000, "max-ms")
+	reportTimes(b, pauses)
 }
 
 func loggedAt(t testing.TB, line string) time.Time {

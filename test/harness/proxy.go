@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,19 +13,37 @@ import (
 	"sync/atomic"
 )
 
-// Proxy carries the TCP connections that other members make to a server, and can cut one member off.
+// Proxy carries the connections and the gossip that are sent to some members, and can cut one member off.
 type Proxy struct {
-	cutOff atomic.Int64 // a pid, or 0
+	cutOff atomic.Pointer[isolated]
+}
+
+type isolated struct {
+	pid     int
+	address string
 }
 
 // BehindProxy makes a server that has not started advertise a proxy, through which later members join.
 func (m *Member) BehindProxy() *Proxy {
-	c, p := m.cluster, &Proxy{}
-	address := FreeAddress(c.t)
+	p := &Proxy{}
+	m.Join, m.cluster.seeds = nil, []string{p.Add(m)}
+	return p
+}
+
+// Add makes a member that has not started advertise an address of the proxy, which it returns.
+func (p *Proxy) Add(m *Member) (address string) {
+	t := m.cluster.t
+	address = FreeAddress(t)
 	listener, err := net.Listen("tcp", address)
-	Must(c.t, err)
-	c.t.Cleanup(func() { listener.Close() })
-	m.Args, m.Join, c.seeds = append(m.Args, "--advertise", address), nil, []string{address}
+	Must(t, err)
+	packets, err := net.ListenPacket("udp", address)
+	Must(t, err)
+	t.Cleanup(func() {
+		listener.Close()
+		packets.Close()
+	})
+	m.Args = append(m.Args, "--advertise", address)
+	go p.relay(packets, m.Address)
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -34,14 +53,27 @@ func (m *Member) BehindProxy() *Proxy {
 			go p.carry(conn, m.Address)
 		}
 	}()
-	return p
+	return address
 }
 
-// Cut silently drops all that passes between a member and the server, until Mend.
-func (p *Proxy) Cut(m *Member) { p.cutOff.Store(int64(m.PID())) }
+// Cut silently drops all that the proxy would carry to or from a member, until Mend.
+func (p *Proxy) Cut(m *Member) { p.cutOff.Store(&isolated{m.PID(), m.Address}) }
 
 // Mend undoes Cut. Connections that lost data then fail.
-func (p *Proxy) Mend() { p.cutOff.Store(0) }
+func (p *Proxy) Mend() { p.cutOff.Store(nil) }
+
+func (p *Proxy) relay(packets net.PacketConn, address string) {
+	to, packet := net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address)), make([]byte, 1<<16)
+	for {
+		n, from, err := packets.ReadFrom(packet)
+		if err != nil {
+			return
+		}
+		if off := p.cutOff.Load(); off == nil || off.address != address && off.address != from.String() {
+			_, _ = packets.WriteTo(packet[:n], to) // gossip allows for loss
+		}
+	}
+}
 
 func (p *Proxy) carry(from net.Conn, address string) {
 	defer from.Close()
@@ -52,8 +84,8 @@ func (p *Proxy) carry(from net.Conn, address string) {
 	defer to.Close()
 	socket := sync.OnceValue(func() string { return socketAt(from.RemoteAddr(), from.LocalAddr()) })
 	cut := func() bool {
-		pid := p.cutOff.Load()
-		return pid != 0 && holdsSocket(pid, socket())
+		off := p.cutOff.Load()
+		return off != nil && (off.address == address || holdsSocket(off.pid, socket()))
 	}
 	ended := make(chan struct{}, 2)
 	for _, way := range [][2]net.Conn{{to, from}, {from, to}} {
@@ -91,7 +123,7 @@ func socketAt(local, remote net.Addr) string {
 	return ""
 }
 
-func holdsSocket(pid int64, socket string) bool {
+func holdsSocket(pid int, socket string) bool {
 	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 	return slices.ContainsFunc(links, func(link string) bool {
 		target, err := os.Readlink(link)
