@@ -78,7 +78,7 @@ func TestCommitCommandSaysWhyAReleaseFails(t *testing.T) {
 		crashing := commit("command: [sh, -c, 'echo bad config; exit 3']", "restart: {backoff: {first: 50ms}}")
 		exitsWith(t, crashing, 1, "crashed", "| bad config", "is committed")
 	}
-	exitsWith(t, commit("command: [no-such-program]"), 1, "no-such-program", "is committed")
+	exitsWith(t, commit("command: [no-such-program]"), 1, "no-such-program", "No workload was changed")
 	exitsWith(t, commit("command: [sleep, 600]", "user: somebody"), 1, "--allow-user")
 	exitsWith(t, commit("command: [sleep, 600]", "resources: {cpu: 100000}"), 1, "Unplaceable", "No workload was changed")
 	if now := c.AwaitProcesses("web", 1)[0].PID; now != serving {

@@ -275,7 +275,7 @@ func (a *app) concludeCommit(commit *api.Commit, ended error) error {
 		return fmt.Errorf("commit %s was superseded before it was active: %s\nIt is version %d; see `berth history%s`",
 			commit.Name, status.Message, status.Version, inNamespace(commit.Namespace))
 	case failed && len(status.Changes) == 0:
-		return fmt.Errorf("%w\nThe workloads were already as planned, at version %d. Commit a fix, or see `berth history%s`", ended, status.Version, inNamespace(commit.Namespace))
+		return fmt.Errorf("%w\nThis plan is committed already, as version %d. Commit a fix, or see `berth history%s`", ended, status.Version, inNamespace(commit.Namespace))
 	case failed:
 		return fmt.Errorf("%w\nThe change is committed, as version %d. Old tasks that were not replaced keep serving. Commit a fix, or `berth revert %d%s`",
 			ended, status.Version, status.Version-1, inNamespace(commit.Namespace))
