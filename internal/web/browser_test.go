@@ -2,7 +2,7 @@ package web
 
 import (
 	"net/url"
-	"os"
+	"strconv"
 	"testing"
 
 	"github.com/chromedp/chromedp/kb"
@@ -49,9 +49,13 @@ func BenchmarkFirstView(b *testing.B) {
 		tab.Await(overviewDrawn)
 		tab.See(".stat", "100,000")
 	}
-	if path := os.Getenv("SCREENSHOT"); path != "" {
-		if err := os.WriteFile(path, tab.Screenshot(), 0o644); err != nil {
-			b.Fatal(err)
-		}
+	// Frames go by in the order asked for, so the page's redraw lies between these two.
+	tab.Eval(`requestAnimationFrame(() => (began = performance.now())), dispatchEvent(new Event("resize")),
+		requestAnimationFrame(() => (window.redraw = performance.now() - began))`)
+	tab.Await("window.redraw")
+	redraw, err := strconv.ParseFloat(tab.Eval("redraw"), 64)
+	if err != nil {
+		b.Fatal(err)
 	}
+	b.ReportMetric(redraw, "ms/redraw")
 }

@@ -31,6 +31,11 @@ func diffsOf(changes []api.Diff) page[diff] {
 	return diffs
 }
 
+type versionDiffs struct {
+	Version uint64     `json:"version"`
+	Diffs   page[diff] `json:"diffs"`
+}
+
 // diffsFeed shows one version or, if none is named, the latest.
 func diffsFeed(ctx context.Context, c *client.Client, s scope) (latest snapshot, err error) {
 	if s.version == 0 {
@@ -46,7 +51,7 @@ func diffsFeed(ctx context.Context, c *client.Client, s scope) (latest snapshot,
 	}
 	link, err := c.Link(ctx, s.namespace, s.version)
 	if err == nil {
-		latest.data = diffsOf(link.Diffs)
+		latest.data = versionDiffs{s.version, diffsOf(link.Diffs)}
 	}
 	return latest, err
 }

@@ -13,7 +13,7 @@ const wording = {
   drain: ({ name }) => [`Drain ${name}`, "The node is cordoned, and its tasks move as their workloads allow. The drain gives up after ten minutes."],
   scale: ({ name }) => [`Scale ${name}`, "Tasks that do not fit wait for room. The count holds until the workload is next applied or committed."],
   restart: ({ name }) => [`Restart ${name}`, "Every task is replaced, by the workload's update strategy."],
-  revert: ({ namespace, version }) => [`Revert to version ${version}`, `A new commit puts every workload of ${namespace} back as it was then, and deletes those added since.`],
+  revert: ({ namespace, version }) => [`Revert to version ${version}`, `A new commit puts every workload in the namespace ${namespace} back as it was then, and deletes those added since.`],
   abort: ({ name }) => [`Abort ${name}`, "No workload changes, and quiesced tasks resume."],
 };
 
@@ -62,7 +62,7 @@ function options(request) {
     return h("label", "Replicas", h("input", { type: "number", min: 0, max: 2 ** 31 - 1, required: "", autofocus: "", oninput, draw }));
   }
   const force = h("input", { type: "checkbox", onchange: ({ target }) => change({ force: target.checked }) });
-  return request.action === "drain" && h("label", force, "Force: stop tasks that have nowhere to go");
+  return request.action === "drain" && h("label", force, "Force: stop tasks that have nowhere to go, and at the deadline all that are left");
 }
 
 function dryRun({ diffs, tasks, counts, gaps, problems }) {
@@ -72,10 +72,12 @@ function dryRun({ diffs, tasks, counts, gaps, problems }) {
     Index: (task) => task.index,
     Node: (task) => [[...new Set([task.from, task.to])].filter(Boolean).join(" → "), task.stopsFirst && h("span.quiet", " (stops first)")],
   };
+  const deleted = diffs.items.filter((diff) => diff.action === "delete").map((diff) => diff.workload);
   const totals = Object.entries(counts).map(([action, n]) => `${number(n)} to ${action}`);
   return [
     problems?.map((problem) => notice("bad", sentence(problem))),
     gaps?.map((gap) => notice("warn", h("b", "A gap in service. "), sentence(gap))),
+    deleted.length > 0 && notice("warn", h("b", "This deletes "), deleted.join(", "), diffs.more && ", and perhaps more", "."),
     h("h3", "Dry run: ", totals.join(", ") || "no task starts, stops or moves"),
     tasks.items.length > 0 && table(tasks.items, columns),
     tasks.more && h("p.quiet", `The first ${count(tasks.items.length, "task")}.`),

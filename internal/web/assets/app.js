@@ -68,7 +68,8 @@ async function letIn(key) {
 function receive({ feed, data, error }) {
   // While the cluster has no leader, what was last known says more than an error.
   const keep = error?.code === 503 && feeds[feed]?.data;
-  feeds[feed] = keep ? { data: keep, stale: true } : { data, error };
+  feeds[feed] = keep ? { data: keep } : { data, error };
+  feeds[feed].outage = error?.code === 503 && error.message;
   lost = null;
   redraw();
 }
@@ -88,12 +89,12 @@ function lockedOut() {
   return h(".locked", logo(), empty("This browser has not been let in", "A link works once, and ends with the command that printed it. Open the newest link in your terminal, or run:", "berth ui"));
 }
 
-const stale = () => Object.values(feeds).some((feed) => feed?.stale);
+const outage = () => Object.values(feeds).find((feed) => feed?.outage)?.outage;
 
 function warnings() {
   return h(".notices",
     lost && notice("bad", h("b", "berth ui does not answer. "), "This is what was last known. If it has stopped, run it again and open its link."),
-    !lost && stale() && notice("bad", h("b", "The cluster does not answer. "), "This is what was last known."),
+    !lost && outage() && notice("bad", h("b", "This is what was last known. "), sentence(outage().replace(/: context deadline exceeded$/, ""))),
     feeds.status?.data?.warnings?.map((warning) => notice("warn", sentence(warning))));
 }
 
@@ -119,7 +120,7 @@ function sidebar() {
     h("a", { href: section(name), "aria-current": name === current && "page" }, icon(path), all().title, h("kbd", { "aria-hidden": "true" }, i + 1));
   const { theme } = document.documentElement.dataset;
   const nextTheme = () => setTheme(themes[(themes.indexOf(theme) + 1) % themes.length]);
-  const live = !lost && !stale();
+  const live = !lost && !outage() && feeds.status?.data?.leader !== "";
   return h("aside",
     h("a.brand", { href: section("") }, logo(), "berth", h("span.badge", { class: live ? "good" : "bad" }, live ? "live" : "stale")),
     namespacePicker(),

@@ -6,7 +6,6 @@ import { badge, button, diffList, empty, facts, heading, loaded, more, notice, p
 import { chosenNamespace, commitHref, everyNamespace, here, nodeHref, route, section, versionHref, workloadHref } from "./route.js";
 
 const order = ["Pending", "Planned", "Preparing", "Quiescing", "CutPrepared", "Committed", "Activating", "Active"];
-const certain = ["Planned", "Committed", "Active"];
 const finished = (phase) => ["Active", "Superseded", "Aborted"].includes(phase);
 const fewNames = 6;
 
@@ -18,7 +17,7 @@ function timeline({ phase, timeline: entered = [] }) {
     const last = finished(name) ? new Date(time).toLocaleTimeString() : `${took} so far`;
     return h("li", { class: next ? "past" : toneOf(name), "aria-current": !next && "step" }, h("b", name), h("span", next ? took : last));
   };
-  const ahead = finished(phase) ? [] : order.slice(order.indexOf(phase) + 1).filter((name) => certain.includes(name));
+  const ahead = finished(phase) ? [] : order.slice(order.indexOf(phase) + 1);
   return h("ol.timeline", entered.map(step), ahead.map((name) => h("li.ahead", h("b", name))));
 }
 
@@ -85,7 +84,7 @@ function versionPanel(namespace, version, links, diffs) {
       Commit: link.commit ? h("a", { href: commitHref(namespace, link.commit) }, link.commit) : "a direct write",
       Digest: h("code", link.digest),
     }),
-    h(".diffs", loaded(diffs, diffList)));
+    h(".diffs", loaded(diffs?.error || diffs?.data?.version === version ? diffs : null, (shown) => diffList(shown.diffs))));
 }
 
 function historyView({ history, diffs }) {

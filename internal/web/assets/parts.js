@@ -38,7 +38,8 @@ export function meter(share, tone = `heat-${Math.max(3, heat(share))}`) {
 export function loaded(feed, show) {
   if (!feed) return h(".loading", { role: "status", "aria-label": "Loading" });
   if (!feed.error) return show(feed.data);
-  const titles = { 403: "Your credentials do not reach this", 404: "Not found", 503: "The cluster does not answer" };
+  if (feed.outage) return empty("The cluster does not answer", "This will load by itself once it does.");
+  const titles = { 403: "Your credentials do not reach this", 404: "Not found" };
   return empty(titles[feed.error.code] ?? "This could not be loaded", sentence(feed.error.message));
 }
 
@@ -85,5 +86,5 @@ export function diffList(diffs) {
   const line = (text) => h("span", { class: { "+": "added", "-": "removed", "@": "gap" }[text[0]] }, text[0] === "@" ? "⋯" : text);
   const item = ({ workload, action, lines }) =>
     h(".diff", h("header", h("b", workload), badge(action)), h("pre", lines.items.filter((text, i) => i > 0 || text[0] !== "@").map(line), lines.more && line(" The rest is left out.")));
-  return diffs && [diffs.items.map(item), diffs.more && h("p.quiet", `The first ${count(diffs.items.length, "workload")}.`)];
+  return [diffs.items.map(item), diffs.more && h("p.quiet", `The first ${count(diffs.items.length, "workload")}.`)];
 }
