@@ -86,6 +86,13 @@ linters:
           files: ["${base-path}/internal/server/**", "!$test"]
           deny:
             - {pkg: berth.dev/berth/internal/cli, desc: only main imports cli}
+        cli:
+          list-mode: lax
+          # hello.go is a demonstration's web server.
+          files: ["${base-path}/internal/cli/**", "!${base-path}/internal/cli/hello.go", "!$test"]
+          deny:
+            - {pkg: net/http, desc: commands reach a cluster only through client}
+            - {pkg: k8s.io/client-go, desc: commands reach a cluster only through client}
         everywhere:
           list-mode: lax
           deny:

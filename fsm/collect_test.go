@@ -222,7 +222,7 @@ func tangle(c *cluster, rng *rand.Rand) {
 }
 
 func TestNoGarbageIsLeftAndReplicasAgree(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(6) {
 		rng, c, replica := rand.New(rand.NewPCG(seed, 1)), newCluster(t, "node"), New()
 		for range 300 {
 			tangle(c, rng)

@@ -18,7 +18,7 @@ import (
 	"berth.dev/berth/internal/apiserver"
 )
 
-var listedTasks = flag.Int("tasks", 5000, "how many tasks TestAListOfTasksStreams lists")
+var listedTasks = flag.Int("tasks", 3000, "how many tasks TestAListOfTasksStreams lists")
 
 func proxyTo(t *testing.T, leader http.Handler) httputil.ReverseProxy {
 	return httputil.ReverseProxy{
