@@ -55,6 +55,13 @@ type Link interface {
 	PutCheckpoint(ctx context.Context, task uint64, data []byte) error
 }
 
+// keeperLink is the agent's end of its keeper, as *keeper.Client provides it.
+type keeperLink interface {
+	Send(keeper.Request)
+	Flush() bool
+	Close()
+}
+
 type agent struct {
 	config    Config
 	log       hclog.Logger
@@ -64,6 +71,8 @@ type agent struct {
 	artifacts *artifact.Cache
 	sockets   *http.Server
 	binary    binaryCopy
+	// makeReady is (*preparation).run, except in a simulation.
+	makeReady func(*preparation, context.Context) (*keeper.Command, error)
 
 	findProbeHost sync.Once
 	localAddress  string
@@ -75,7 +84,7 @@ type agent struct {
 	rehearsals atomic.Uint64
 
 	mu     sync.Mutex
-	keeper *keeper.Client // nil between keepers
+	keeper keeperLink // nil between keepers
 	layout keeper.Layout
 	tasks  map[uint64]*task
 	// leaving has the tasks that the leader has given up, and whose room it may have given to others.
@@ -98,13 +107,7 @@ func Run(ctx context.Context, config Config, link Link) (err error) {
 	defer keeper.Unlock(lock)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a := &agent{
-		config: config, log: cmp.Or(config.Logger, hclog.NewNullLogger()), link: link, ctx: ctx,
-		disk:  make(chan struct{}, runtime.GOMAXPROCS(0)),
-		tasks: map[uint64]*task{}, leaving: map[uint64]*task{}, probes: map[keeper.Key]chan *keeper.Exit{},
-		leases: map[uint64]uptime.Instant{},
-	}
-	a.sockets = a.socketServer()
+	a := newAgent(ctx, config, link)
 	if a.machine, err = inventory.New(inventory.Config{File: config.InventoryFile, Labels: config.Labels, Measures: config.Measures}, a.log); err != nil {
 		return err
 	}
@@ -118,6 +121,17 @@ func Run(ctx context.Context, config Config, link Link) (err error) {
 		err = nil
 	}
 	return errors.Join(err, a.close())
+}
+
+func newAgent(ctx context.Context, config Config, link Link) *agent {
+	a := &agent{
+		config: config, log: cmp.Or(config.Logger, hclog.NewNullLogger()), link: link, ctx: ctx, makeReady: (*preparation).run,
+		disk:  make(chan struct{}, runtime.GOMAXPROCS(0)),
+		tasks: map[uint64]*task{}, leaving: map[uint64]*task{}, probes: map[keeper.Key]chan *keeper.Exit{},
+		leases: map[uint64]uptime.Instant{},
+	}
+	a.sockets = a.socketServer()
+	return a
 }
 
 func (a *agent) run() error {
@@ -203,7 +217,7 @@ func (a *agent) adopt(welcome *keeper.Welcome) error {
 }
 
 // attached brings the tasks and a keeper, new or old, into step.
-func (a *agent) attached(client *keeper.Client, welcome *keeper.Welcome) {
+func (a *agent) attached(client keeperLink, welcome *keeper.Welcome) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.ctx.Err() != nil {

@@ -184,7 +184,7 @@ func (a *agent) prepare(t *task) {
 	p := &preparation{agent: a, order: t.order, layout: a.layout, attempt: t.life.Attempts + 1, furnished: t.life.Furnished}
 	a.workers.Go(func() {
 		defer cancel()
-		command, err := p.run(ctx)
+		command, err := a.makeReady(p, ctx)
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		t.cancelPrepare, t.socket = nil, p.socket

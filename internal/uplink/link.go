@@ -44,6 +44,13 @@ type Measured interface {
 	WriteMetrics(io.Writer) error
 }
 
+// Client reaches servers, as *transport.NodeClient does.
+type Client interface {
+	ClusterID() string
+	OpenSession(ctx context.Context, address, unreachable string) (*transport.NodeSession, error)
+	SendLogs(ctx context.Context, address string, stream uint64, write func(context.Context, io.Writer) error) error
+}
+
 // Config describes a node. It finds the servers through Pool or Servers if one is set, and
 // otherwise through a port and a gossip member of its own.
 type Config struct {
@@ -59,6 +66,8 @@ type Config struct {
 	Pool *gossip.Pool
 	// Servers are fixed addresses, for a node that does not gossip.
 	Servers []string
+	// NewClient, if set, stands in for the network.
+	NewClient func(transport.NodeConfig) Client
 
 	Logger hclog.Logger
 }
@@ -70,7 +79,7 @@ type Link struct {
 	store  *store
 	key    ed25519.PrivateKey
 	boot   string
-	client *transport.NodeClient
+	client Client
 	port   *transport.Port // nil unless the link owns it, and pool
 	pool   *gossip.Pool
 	// wake says that there may be something to send.
@@ -104,9 +113,10 @@ func Open(config Config) (*Link, error) {
 	l.key = ed25519.NewKeyFromSeed(identity.Key)
 	l.facts.sequence = identity.Run << sequenceBits
 	l.callID = identity.Run << callBits
-	l.client = transport.NewNodeClient(transport.NodeConfig{
-		Name: config.Name, Key: l.key, Membership: identity.membership(), Token: config.Token, ClusterID: identity.ClusterID,
-	})
+	node := transport.NodeConfig{Name: config.Name, Key: l.key, Membership: identity.membership(), Token: config.Token, ClusterID: identity.ClusterID}
+	if l.client = transport.NewNodeClient(node); config.NewClient != nil {
+		l.client = config.NewClient(node)
+	}
 	if l.pool == nil && len(config.Servers) == 0 {
 		if err := l.enterGossip(); err != nil {
 			l.Close()

@@ -10,8 +10,8 @@ import (
 // Instant is a time since the machine booted.
 type Instant time.Duration
 
-// Now reads the clock.
-func Now() Instant {
+// Now reads the clock. Only a simulation replaces it.
+var Now = func() Instant {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
 	return Instant(now.Nano())
