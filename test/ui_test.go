@@ -69,11 +69,12 @@ func TestDashboard(t *testing.T) {
 	confirm("VERSION: one")
 	tab.See(".timeline [aria-current]", "Active")
 
-	tab.Open(home + "#/nodes/n1")
+	node := c.AwaitProcesses("web", 2)[0].Node()
+	tab.Open(home + "#/nodes/" + node)
 	tab.Click("button", "Drain")
-	confirm("n1 → n2")
+	confirm(node + " → n")
 	tab.See(".title .badge", "drained")
-	c.AwaitProcesses("web", 2, "n1")
+	c.AwaitProcesses("web", 2, node)
 
 	c.Apply(harness.Sleeper("huge", 1, "resources: {gpu: {count: 9}}"))
 	tab.Open(home + "#/workloads/default/huge")

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
 )
@@ -102,10 +104,12 @@ func (d *Dashboard) awaitChange(ctx context.Context, sources []source) {
 	defer changed()
 	for _, s := range sources {
 		go func() {
-			for range d.client.WatchObjects(ctx, s.kind, s.namespace, s.options) {
-				break
+			for _, err := range d.client.WatchObjects(ctx, s.kind, s.namespace, s.options) {
+				if err == nil || apierrors.IsResourceExpired(err) {
+					changed()
+					return
+				}
 			}
-			changed()
 		}()
 	}
 	<-ctx.Done()
