@@ -3,6 +3,8 @@ package api
 // ClusterStatus is one server's account of the cluster.
 type ClusterStatus struct {
 	ClusterID string `json:"clusterId"`
+	// Epoch is the Unix time of the latest restore or recovery, or absent.
+	Epoch uint64 `json:"epoch,omitempty"`
 	// Leader is a server's name, and empty while there is none.
 	Leader  string         `json:"leader"`
 	Servers []ServerStatus `json:"servers"`

@@ -23,6 +23,7 @@ var (
 	ErrForeign      = errors.New("it belongs to a cluster with another secret")
 	ErrWrongServer  = errors.New("another server is at that address")
 	ErrWrongCluster = errors.New("the cluster ids differ")
+	ErrWrongEpoch   = errors.New("the epochs differ")
 	ErrVersion      = errors.New("the protocol versions differ")
 	ErrNoLeader     = errors.New("the cluster has no leader")
 	ErrRevoked      = errors.New("the node is revoked")
@@ -36,7 +37,7 @@ var (
 
 // refusals gives each error its name on the wire.
 var refusals = map[string]error{
-	"cluster": ErrWrongCluster, "version": ErrVersion, "no-leader": ErrNoLeader,
+	"cluster": ErrWrongCluster, "epoch": ErrWrongEpoch, "version": ErrVersion, "no-leader": ErrNoLeader,
 	"revoked": ErrRevoked, "unknown-node": ErrUnknownNode, "bad-name": ErrBadName, "name-taken": ErrNameTaken,
 	"bad-token": ErrBadToken, "token-expired": ErrTokenExpired, "token-revoked": ErrTokenRevoked,
 }
@@ -51,6 +52,8 @@ type hello struct {
 	Version int `msgpack:"v"`
 	// ClusterID is the one that the caller has pinned, if any.
 	ClusterID string `msgpack:"c"`
+	// Epoch is the latest of that cluster that the caller knows of. A server of an earlier one must not serve it.
+	Epoch uint64 `msgpack:"o,omitempty"`
 	// Unreachable is a leader that a node has just failed with, and need not be told of again.
 	Unreachable string     `msgpack:"u,omitempty"`
 	Enrolment   *enrolment `msgpack:"e,omitempty"`
@@ -64,6 +67,7 @@ type answer struct {
 	Refusal     string `msgpack:"r,omitempty"`
 	Redirect    string `msgpack:"l,omitempty"`
 	ClusterID   string `msgpack:"c,omitempty"`
+	Epoch       uint64 `msgpack:"o,omitempty"`
 	Certificate []byte `msgpack:"x,omitempty"`
 }
 

@@ -19,6 +19,8 @@ type NodeConfig struct {
 	Token *Token
 	// ClusterID is the pinned one. If it is empty, the first enrolment pins it.
 	ClusterID string
+	// Epoch is the latest that the node has seen.
+	Epoch uint64
 }
 
 // NodeClient dials servers for a node. It enrols when it has to, and so gets and renews its
@@ -28,13 +30,14 @@ type NodeClient struct {
 
 	mu          sync.Mutex
 	clusterID   string
+	epoch       uint64
 	certificate *tls.Certificate
 	received    time.Time
 }
 
 // NewNodeClient dials nothing yet.
 func NewNodeClient(config NodeConfig) *NodeClient {
-	return &NodeClient{config: config, clusterID: config.ClusterID}
+	return &NodeClient{config: config, clusterID: config.ClusterID, epoch: config.Epoch}
 }
 
 // ClusterID is the pinned cluster id, or "" before the first enrolment.
@@ -42,6 +45,24 @@ func (c *NodeClient) ClusterID() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.clusterID
+}
+
+// Epoch is the latest that any server of the cluster has told of.
+func (c *NodeClient) Epoch() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.epoch
+}
+
+func (c *NodeClient) greet(ctx context.Context, conn *tls.Conn, h hello) (*answer, error) {
+	h.ClusterID, h.Epoch = c.ClusterID(), c.Epoch()
+	a, err := greet(ctx, conn, h)
+	if a != nil && (err == nil || h.ClusterID != "") {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.epoch = max(c.epoch, a.Epoch)
+	}
+	return a, err
 }
 
 // OpenSession opens a session with the server at this address, or fails with a *Redirect or another
@@ -70,8 +91,7 @@ func (c *NodeClient) open(ctx context.Context, address, proto string, h hello) (
 	if err != nil {
 		return nil, err
 	}
-	h.ClusterID = c.ClusterID()
-	if _, err = greet(ctx, conn, h); err == nil {
+	if _, err = c.greet(ctx, conn, h); err == nil {
 		return conn, nil
 	}
 	// A TLS alert here is the server's verdict on the certificate, by a clock that may not be ours.
@@ -102,7 +122,7 @@ func (c *NodeClient) enrol(ctx context.Context, address, unreachable string) (*t
 	if c.config.Token != nil {
 		e.Credential = c.config.Token.credential
 	}
-	a, err := greet(ctx, conn, hello{ClusterID: c.ClusterID(), Unreachable: unreachable, Enrolment: e})
+	a, err := c.greet(ctx, conn, hello{Unreachable: unreachable, Enrolment: e})
 	if err != nil {
 		return nil, err
 	}

@@ -99,7 +99,7 @@ func (n nodeServer) leader(h *hello) (NodeLeader, error) {
 		switch {
 		case route.Leader != nil:
 			// The cluster may have got its id while the node waited.
-			return route.Leader, sameCluster(h.ClusterID, n.server.config.ClusterID())
+			return route.Leader, n.server.mayServe(h)
 		case route.Address != "" && route.Address != n.server.port.Address() && (last || route.Address != h.Unreachable):
 			return nil, &Redirect{Leader: route.Address}
 		case last:
@@ -113,13 +113,22 @@ func (n nodeServer) leader(h *hello) (NodeLeader, error) {
 	}
 }
 
+// answerFor tells the epoch with a refusal too, since a restored cluster may only have forgotten the node.
+func (n nodeServer) answerFor(err error) *answer {
+	a := answerFor(err)
+	if !errors.Is(err, ErrWrongCluster) {
+		a.Epoch = n.server.epoch()
+	}
+	return a
+}
+
 // admit replies to a node's hello, and returns the leader if the connection goes on.
 func (n nodeServer) admit(conn *tls.Conn, peer Peer, h *hello) NodeLeader {
 	leader, err := n.leader(h)
 	if err == nil {
 		err = leader.Admit(peer)
 	}
-	if !reply(conn, answerFor(err)) {
+	if !reply(conn, n.answerFor(err)) {
 		return nil
 	}
 	return leader
@@ -142,7 +151,7 @@ func (n nodeServer) serveLogs(conn *tls.Conn, peer Peer, h *hello) {
 func (n nodeServer) serveEnrolment(conn *tls.Conn, _ Peer, h *hello) {
 	defer hangUp(conn)
 	certificate, err := n.enrol(conn, h)
-	a := answerFor(err)
+	a := n.answerFor(err)
 	if err == nil {
 		a.Certificate, a.ClusterID = certificate, n.server.config.ClusterID()
 	}

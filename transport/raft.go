@@ -25,13 +25,15 @@ func SplitRaftAddress(target raft.ServerAddress) (id, address string) {
 }
 
 // Raft gives the stream layer for raft.NewNetworkTransportWithConfig. It reaches a server only if
-// that has the id in the RaftAddress, and the same cluster id. locate gives the address at which a
+// that has the id in the RaftAddress, and the same cluster id and epoch. locate gives the address at which a
 // server was last heard of, or "", which is tried beside the stored one.
 func (s *Server) Raft(locate func(id string) string) raft.StreamLayer {
 	layer := &streamLayer{queue: s.port.newQueue(), server: s, locate: locate}
 	layer.addr = raftAddr(RaftAddress(s.config.ID, s.port.Address()))
-	s.handle(protoRaft, s.acceptRole(RoleServer), func(conn *tls.Conn, _ Peer, _ *hello) {
-		if reply(conn, &answer{}) {
+	s.handle(protoRaft, s.acceptRole(RoleServer), func(conn *tls.Conn, _ Peer, h *hello) {
+		if h.Epoch != s.epoch() {
+			reply(conn, answerFor(s.wrongEpoch(h)))
+		} else if reply(conn, &answer{}) {
 			layer.put(conn)
 		}
 	})
@@ -71,7 +73,7 @@ func (l *streamLayer) Dial(target raft.ServerAddress, timeout time.Duration) (ne
 	results := make(chan result)
 	for _, address := range addresses {
 		go func() {
-			conn, err := l.server.dialServer(ctx, address, id, protoRaft, l.server.config.ClusterID())
+			conn, err := l.server.dialServer(ctx, address, id, protoRaft, hello{ClusterID: l.server.config.ClusterID(), Epoch: l.server.epoch()})
 			results <- result{conn, err}
 		}()
 	}

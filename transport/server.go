@@ -21,6 +21,8 @@ type ServerConfig struct {
 	ID, Name string
 	// ClusterID gives the pinned cluster id, or "" until there is one.
 	ClusterID func() string
+	// Epoch, if set, gives the cluster's epoch.
+	Epoch func() uint64
 }
 
 // Server speaks a server's protocols on a Port, under a certificate that it renews by itself.
@@ -121,5 +123,24 @@ func (s *Server) readHello(conn *tls.Conn) (*hello, error) {
 	if h.Version != ProtocolVersion {
 		return nil, fmt.Errorf("%w: the caller speaks %d and server %s speaks %d", ErrVersion, h.Version, s.config.Name, ProtocolVersion)
 	}
-	return h, sameCluster(h.ClusterID, s.config.ClusterID())
+	return h, s.mayServe(h)
+}
+
+// mayServe refuses a caller of another cluster, or one that has seen this cluster restored since.
+func (s *Server) mayServe(h *hello) error {
+	if err := sameCluster(h.ClusterID, s.config.ClusterID()); err != nil || h.Epoch <= s.epoch() {
+		return err
+	}
+	return s.wrongEpoch(h)
+}
+
+func (s *Server) wrongEpoch(h *hello) error {
+	return fmt.Errorf("%w: the caller has seen epoch %d, and server %s is in %d", ErrWrongEpoch, h.Epoch, s.config.Name, s.epoch())
+}
+
+func (s *Server) epoch() uint64 {
+	if s.config.Epoch == nil {
+		return 0
+	}
+	return s.config.Epoch()
 }

@@ -55,6 +55,13 @@ func (a *app) sections() []section {
 			a.userCommand(),
 		}},
 
+		{"Look after the servers", []*cobra.Command{
+			a.backupCommand(),
+			a.restoreCommand(),
+			a.recoverCommand(),
+			a.healthCommand(),
+		}},
+
 		{"Other", []*cobra.Command{
 			a.schemaCommand(),
 			a.versionCommand(),

@@ -45,6 +45,7 @@ Any other server joins the cluster that it finds. SIGTERM hands over leadership 
 	flags.BoolVar(&f.runTasks, "run-tasks", false, "be a pinned node too")
 	flags.BoolVar(&f.shareUser, "allow-unisolated-tasks", false, "accept --run-tasks without root, although tasks can then read the cluster secret")
 	f.nodeFlags.add(flags)
+	cmd.AddCommand(a.removeServerCommand())
 	return withVariables(cmd)
 }
 

@@ -41,6 +41,9 @@ func (a *app) printStatus(status *api.ClusterStatus) error {
 	}
 	t := newTable(a.stdout)
 	t.row("Cluster:", cmp.Or(status.ClusterID, "not formed yet"))
+	if status.Epoch != 0 {
+		t.row("Epoch:", fmt.Sprintf("%d (restored or recovered at %s)", status.Epoch, time.Unix(int64(status.Epoch), 0).UTC().Format(time.RFC3339)))
+	}
 	if status.Leader == "" {
 		t.row("Leader:", "none")
 	} else {

@@ -1,4 +1,4 @@
-// Package durable writes small files that must survive a crash whole.
+// Package durable writes files that must survive a crash whole, and detects damage to them.
 package durable
 
 import (

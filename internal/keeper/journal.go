@@ -13,6 +13,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	bolt "go.etcd.io/bbolt"
 
+	"berth.dev/berth/internal/durable"
 	"berth.dev/berth/internal/uptime"
 )
 
@@ -39,7 +40,10 @@ type journal struct {
 
 // openJournal reads the records of earlier keepers. What ran under them is lost.
 func openJournal(path string, log hclog.Logger) (*journal, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
+	if _, err := durable.CheckBolt(path); err != nil {
+		return nil, explainJournal(path, err)
+	}
+	db, err := bolt.Open(path, 0o600, durable.BoltOptions())
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
@@ -48,18 +52,29 @@ func openJournal(path string, log hclog.Logger) (*journal, error) {
 	err = db.View(func(tx *bolt.Tx) error {
 		return tx.ForEach(func(format []byte, bucket *bolt.Bucket) error {
 			if string(format) != journalFormat {
-				return fmt.Errorf("it has the format %q, from a newer berth", format)
+				return fmt.Errorf("it has the format %q, so it is damaged or from a newer berth", format)
 			}
 			return bucket.ForEach(j.load)
 		})
 	})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("read %s: %w", path, err), j.close())
+		return nil, errors.Join(explainJournal(path, err), j.close())
 	}
 	return j, nil
 }
 
-func (j *journal) load(_, value []byte) error {
+func explainJournal(path string, err error) error {
+	if errors.Is(err, durable.ErrDamaged) {
+		return fmt.Errorf("%w; remove it to carry on, and jobs that ended here unreported will run again", err)
+	}
+	return fmt.Errorf("read %s: %w", path, err)
+}
+
+func (j *journal) load(key, stored []byte) error {
+	value, ok := durable.CheckSum(key, stored)
+	if !ok {
+		return durable.Damaged(j.db.Path(), "the checksum of a task's record does not match")
+	}
 	var record Record
 	if err := msgpack.Unmarshal(value, &record); err != nil {
 		return err
@@ -158,7 +173,7 @@ func write(tx *bolt.Tx, tasks []uint64, records map[uint64]Record) error {
 		key := binary.BigEndian.AppendUint64(nil, task)
 		if record, ok := records[task]; ok {
 			value, encodeErr := msgpack.Marshal(record)
-			err = errors.Join(encodeErr, bucket.Put(key, value))
+			err = errors.Join(encodeErr, bucket.Put(key, durable.WithSum(key, value)))
 		} else {
 			err = bucket.Delete(key)
 		}

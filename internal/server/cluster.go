@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,11 +34,16 @@ func (s *server) Linearize(ctx context.Context) error {
 	return fsm.ErrNotLeader
 }
 
+// Propose is for clients' writes, which stop before the leader's own when a disk fills.
 func (s *server) Propose(ctx context.Context, command *fsm.Command) (fsm.Result, error) {
-	if here := s.router.route().here; here != nil {
-		return s.monitor.Timed(here.term.Propose)(ctx, command)
+	here := s.router.route().here
+	if here == nil {
+		return fsm.Result{}, fsm.ErrNotLeader
 	}
-	return fsm.Result{}, fsm.ErrNotLeader
+	if err := here.term.Room(); err != nil {
+		return fsm.Result{}, refusal(http.StatusInsufficientStorage, "DiskFull", err)
+	}
+	return s.monitor.Timed(here.term.ProposeForClient)(ctx, command)
 }
 
 func (s *server) Status(ctx context.Context) api.ClusterStatus {

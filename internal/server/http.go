@@ -84,7 +84,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == statusPath && !who.forwarded && s.relayStatus(w, r, who) {
 		return
 	}
-	if apiserver.Local(r) {
+	if apiserver.Local(r) && s.operation(r) == nil {
 		s.serveUntil(s.serving, w, r)
 	} else if err := s.serveAtLeader(w, r, who); err != nil {
 		apiserver.WriteError(w, err)
@@ -110,6 +110,9 @@ func (s *server) serveAtLeader(w http.ResponseWriter, r *http.Request, who calle
 		cause := "the cluster has no leader; see `berth status`"
 		switch {
 		case route.here != nil:
+			if op := s.operation(r); op != nil {
+				return s.serveOperation(op, route.here.term, w, r, who)
+			}
 			s.serveUntil(route.ctx, w, r)
 			return nil
 		case route.link != nil && who.forwarded:

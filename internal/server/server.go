@@ -18,6 +18,7 @@ import (
 	"berth.dev/berth/gossip"
 	"berth.dev/berth/internal/agent"
 	"berth.dev/berth/internal/apiserver"
+	"berth.dev/berth/internal/health"
 	"berth.dev/berth/internal/server/monitor"
 	"berth.dev/berth/internal/server/quorum"
 	"berth.dev/berth/transport"
@@ -78,7 +79,9 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer s.port.Close()
-	s.transport = transport.NewServer(s.port, transport.ServerConfig{Secret: config.Secret, ID: s.id, Name: config.Name, ClusterID: s.dir.ClusterID})
+	s.transport = transport.NewServer(s.port, transport.ServerConfig{
+		Secret: config.Secret, ID: s.id, Name: config.Name, ClusterID: s.dir.ClusterID, Epoch: s.dir.Epoch,
+	})
 
 	s.gossip, err = gossip.Start(gossip.Config{
 		Port: s.port, Key: membership.GossipKey, Join: config.Join, Known: s.dir.Known(),
@@ -121,6 +124,7 @@ func (s *server) serve(ctx context.Context) error {
 	running.Go(func() { _ = httpServer.Serve(listener) }) // It ends only when the listener is closed.
 	running.Go(func() { s.followLeader(serving) })
 	running.Go(func() { s.followGossip(serving) })
+	running.Go(func() { health.Serve(serving, s.config.DataDir, s.quorum.Health, s.log) })
 	running.Go(func() {
 		defer leave()
 		if s.config.Node != nil {

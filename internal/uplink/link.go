@@ -11,12 +11,14 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/gossip"
+	"berth.dev/berth/internal/health"
 	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
@@ -47,6 +49,7 @@ type Measured interface {
 // Client reaches servers, as *transport.NodeClient does.
 type Client interface {
 	ClusterID() string
+	Epoch() uint64
 	OpenSession(ctx context.Context, address, unreachable string) (*transport.NodeSession, error)
 	SendLogs(ctx context.Context, address string, stream uint64, write func(context.Context, io.Writer) error) error
 }
@@ -86,6 +89,8 @@ type Link struct {
 	wake chan struct{}
 	// shortSessions counts those in a row that ended at once.
 	shortSessions int
+	// serving is set while a session has brought the node its assignments.
+	serving atomic.Bool
 
 	mu      sync.Mutex
 	facts   signedFacts
@@ -101,10 +106,10 @@ func Open(config Config) (*Link, error) {
 	if err := transport.CheckNodeName(config.Name); err != nil {
 		return nil, err
 	}
-	l := &Link{config: config, log: config.Logger, pool: config.Pool, boot: rand.Text(), wake: make(chan struct{}, 1)}
-	if l.log == nil {
-		l.log = hclog.NewNullLogger()
+	if config.Logger == nil {
+		config.Logger = hclog.NewNullLogger()
 	}
+	l := &Link{config: config, log: config.Logger, pool: config.Pool, boot: rand.Text(), wake: make(chan struct{}, 1)}
 	var err error
 	if l.store, err = openStore(config, time.Now()); err != nil {
 		return nil, err
@@ -113,7 +118,10 @@ func Open(config Config) (*Link, error) {
 	l.key = ed25519.NewKeyFromSeed(identity.Key)
 	l.facts.sequence = identity.Run << sequenceBits
 	l.callID = identity.Run << callBits
-	node := transport.NodeConfig{Name: config.Name, Key: l.key, Membership: identity.membership(), Token: config.Token, ClusterID: identity.ClusterID}
+	node := transport.NodeConfig{
+		Name: config.Name, Key: l.key, Membership: identity.membership(), Token: config.Token,
+		ClusterID: identity.ClusterID, Epoch: identity.Epoch,
+	}
 	if l.client = transport.NewNodeClient(node); config.NewClient != nil {
 		l.client = config.NewClient(node)
 	}
@@ -170,6 +178,11 @@ func (l *Link) signal() {
 // Run keeps a session with the leader, from the first SetFacts on. When ctx ends it announces a restart
 // and returns nil. It returns an error only for what trying again cannot cure.
 func (l *Link) Run(ctx context.Context, node Node) error {
+	if l.config.DataDir != "" {
+		answering, stop := context.WithCancel(ctx)
+		defer stop()
+		go health.Serve(answering, l.config.DataDir, l.health, l.log)
+	}
 	if err := l.awaitFacts(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -195,7 +208,8 @@ func (l *Link) Run(ctx context.Context, node Node) error {
 			sleep(ctx, revokedRetry)
 		case ctx.Err() == nil:
 			// A node that once enrolled and is now refused was deleted, and its tasks run elsewhere.
-			if l.store.identity.ClusterID != "" {
+			// But a state that was restored since may be from before the node enrolled.
+			if known := l.store.identity; known.ClusterID != "" && known.Epoch == l.client.Epoch() {
 				l.dropTasks(node)
 			}
 			return l.explain(err)
@@ -204,6 +218,13 @@ func (l *Link) Run(ctx context.Context, node Node) error {
 			return nil
 		}
 	}
+}
+
+func (l *Link) health() error {
+	if !l.serving.Load() {
+		return errors.New("the node has no session with a leader; its log says why")
+	}
+	return nil
 }
 
 func (l *Link) dropTasks(node Node) {

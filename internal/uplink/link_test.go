@@ -3,6 +3,7 @@ package uplink
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/gossip"
+	"berth.dev/berth/internal/durable"
 	"berth.dev/berth/transport"
 )
 
@@ -203,25 +205,31 @@ func TestMalformedAssignmentsEndTheSession(t *testing.T) {
 }
 
 // firstIdentity is in the format of the first release.
-const firstIdentity = `{"version": 1, "name": "n1", "key": "AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE=",
+const firstIdentity = `{"name": "n1", "key": "AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE=",
 "caFingerprint": "AgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgI=", "gossipKey": "AwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwM=",
 "clusterId": "c1", "servers": ["127.0.0.1:1"], "run": 4000000000}`
 
+func identityFile(content string) string {
+	return fmt.Sprintf(`{"format":1,"checksum":"%x","content":%s}`, durable.Sum([]byte(content)), content)
+}
+
 func TestStoredIdentity(t *testing.T) {
 	token := must(transport.NewClusterSecret().NewToken(api.TrustPaired, time.Time{}))
+	enrolled, fresh := identityFile(firstIdentity), identityFile(strings.Replace(firstIdentity, `"c1"`, `""`, 1))
 	for _, row := range []struct {
 		text, name string
 		token      *transport.Token
 		want       string
 	}{
-		{firstIdentity, "n1", nil, ""},
-		{firstIdentity, "n2", nil, "belongs to node n1"},
-		{firstIdentity, "n1", token, "another cluster"},
-		{firstIdentity[:100], "n1", token, "identity.json is damaged"},
-		{strings.Replace(firstIdentity, `"version": 1`, `"version": 2`, 1), "n1", nil, "has format 2"},
-		{strings.Replace(firstIdentity, `"c1"`, `""`, 1), "n1", nil, "needs a token"},
-		{strings.Replace(firstIdentity, `"c1"`, `""`, 1), "n2", token, ""},
-		{strings.Replace(firstIdentity, `"c1"`, `""`, 1), "n1", token, ""},
+		{enrolled, "n1", nil, ""},
+		{enrolled, "n2", nil, "belongs to node n1"},
+		{enrolled, "n1", token, "another cluster"},
+		{enrolled[:100], "n1", token, "identity.json is damaged"},
+		{strings.Replace(enrolled, "AQEB", "AQEC", 1), "n1", token, "identity.json is damaged"},
+		{strings.Replace(enrolled, `"format":1`, `"format":2`, 1), "n1", nil, "has format 2"},
+		{fresh, "n1", nil, "needs a token"},
+		{fresh, "n2", token, ""},
+		{fresh, "n1", token, ""},
 	} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "uplink", "identity.json")

@@ -74,6 +74,7 @@ func (s *session) assign(a *transport.Assignments) error {
 	if full {
 		if !s.synced.Swap(true) {
 			close(s.opened)
+			l.serving.Store(true)
 		}
 		l.signal()
 	}

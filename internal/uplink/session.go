@@ -61,7 +61,7 @@ type session struct {
 // serve runs a session to its end. It gives a session with a newer leader if it found one, and
 // otherwise where to look next.
 func (l *Link) serve(ctx context.Context, node Node, c *connection) (next *connection, from searchStart, err error) {
-	if err := l.store.pin(l.client.ClusterID()); err != nil {
+	if err := l.store.pin(l.client.ClusterID(), l.client.Epoch()); err != nil {
 		c.Close()
 		return nil, from, fmt.Errorf("store the cluster's id: %w", err)
 	}
@@ -80,6 +80,7 @@ func (l *Link) serve(ctx context.Context, node Node, c *connection) (next *conne
 	end(cause)
 	c.Close()
 	<-finished
+	l.serving.Store(false)
 	if cause = context.Cause(live); ctx.Err() == nil {
 		l.log.Info("lost the leader", "address", c.leader, "cause", cause)
 	}

@@ -3,7 +3,6 @@ package uplink
 import (
 	"crypto/ed25519"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -14,6 +13,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"berth.dev/berth/internal/durable"
 	"berth.dev/berth/transport"
@@ -28,14 +29,15 @@ const (
 
 // identity is what a node must not forget.
 type identity struct {
-	Version int    `json:"version"`
-	Name    string `json:"name"`
+	Name string `json:"name"`
 	// Key is an Ed25519 seed.
 	Key           []byte `json:"key"`
 	CAFingerprint []byte `json:"caFingerprint"`
 	GossipKey     []byte `json:"gossipKey"`
 	// ClusterID is empty until the node has enrolled.
 	ClusterID string `json:"clusterId"`
+	// Epoch is that of the latest session.
+	Epoch uint64 `json:"epoch,omitzero"`
 	// Servers are the last known addresses, newest first.
 	Servers []string `json:"servers"`
 	// Run rises at each start, and is the high part of the sequence of facts.
@@ -78,26 +80,22 @@ func openStore(config Config, now time.Time) (*store, error) {
 	if err := s.save(); err != nil || s.path == "" {
 		return s, err
 	}
-	return s, s.openRevision(filepath.Join(dir, "revision"))
+	return s, s.openRevision(filepath.Join(dir, "revision"), config.Logger)
 }
 
 func (s *store) load() error {
-	data, err := os.ReadFile(s.path)
-	if errors.Is(err, fs.ErrNotExist) {
+	i, err := durable.ReadJSON[identity](s.path, storeVersion)
+	if err == nil && (len(i.Key) != ed25519.SeedSize || len(i.CAFingerprint) != sha256.Size || len(i.GossipKey) != len(transport.GossipKey{})) {
+		err = durable.Damaged(s.path, "it lacks a key")
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
+	case errors.Is(err, durable.ErrDamaged):
+		return fmt.Errorf("%w; to enrol afresh, remove its directory and run `berth delete node` for this node", err)
 	}
-	if err != nil {
-		return err
-	}
-	i := &s.identity
-	err = json.Unmarshal(data, i)
-	if i.Version > storeVersion {
-		return fmt.Errorf("%s has format %d, and this release reads only %d", s.path, i.Version, storeVersion)
-	}
-	if err != nil || i.Version < 1 || len(i.Key) != ed25519.SeedSize || len(i.CAFingerprint) != sha256.Size || len(i.GossipKey) != len(transport.GossipKey{}) {
-		return fmt.Errorf("%s is damaged; to enrol afresh, remove its directory and run `berth delete node` for this node", s.path)
-	}
-	return nil
+	s.identity = i
+	return err
 }
 
 // adopt checks the configuration against an enrolled identity, and otherwise takes it over.
@@ -121,7 +119,7 @@ func (s *store) adopt(config Config) error {
 		}
 		i.Key = key.Seed()
 	}
-	i.Version, i.Name = storeVersion, config.Name
+	i.Name = config.Name
 	i.CAFingerprint, i.GossipKey = token.Membership.Fingerprint[:], token.Membership.GossipKey[:]
 	return nil
 }
@@ -130,18 +128,14 @@ func (s *store) save() error {
 	if s.path == "" {
 		return nil
 	}
-	data, err := json.MarshalIndent(&s.identity, "", "  ")
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(s.path, append(data, '\n'), 0o600)
+	return durable.WriteJSON(s.path, storeVersion, &s.identity)
 }
 
-func (s *store) pin(clusterID string) error {
-	if s.identity.ClusterID == clusterID {
+func (s *store) pin(clusterID string, epoch uint64) error {
+	if s.identity.ClusterID == clusterID && s.identity.Epoch == epoch {
 		return nil
 	}
-	s.identity.ClusterID = clusterID
+	s.identity.ClusterID, s.identity.Epoch = clusterID, epoch
 	return s.save()
 }
 
@@ -180,7 +174,7 @@ func formatRevision(revision uint64) string {
 
 // The revision is written before each change to tasks, and so is not synced. It survives the end of
 // the agent. A power cut may lose it, but also ends the tasks that an old assignment could have harmed.
-func (s *store) openRevision(path string) (err error) {
+func (s *store) openRevision(path string, log hclog.Logger) (err error) {
 	if s.revisionFile, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
@@ -192,6 +186,8 @@ func (s *store) openRevision(path string) (err error) {
 	var revision, sum uint64
 	if _, err := fmt.Sscanf(string(text), revisionForm, &revision, &sum); err == nil && string(text) == formatRevision(revision) {
 		s.revision = revision
+	} else if len(text) > 0 {
+		log.Warn("the record of the latest assignments is damaged; the leader's next replace it", "file", path)
 	}
 	return nil
 }

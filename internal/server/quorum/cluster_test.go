@@ -79,7 +79,7 @@ func (c *cluster) start(name, path string) *testServer {
 	s := new(testServer)
 	s.port, err = transport.Listen(transport.PortConfig{Bind: "127.0.0.1:0"})
 	c.must(err)
-	wire := transport.NewServer(s.port, transport.ServerConfig{Secret: c.secret, ID: dir.ID(), Name: name, ClusterID: dir.ClusterID})
+	wire := transport.NewServer(s.port, transport.ServerConfig{Secret: c.secret, ID: dir.ID(), Name: name, ClusterID: dir.ClusterID, Epoch: dir.Epoch})
 	looked := make(chan struct{})
 	close(looked)
 	s.Quorum = New(Config{

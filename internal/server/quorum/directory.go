@@ -3,7 +3,6 @@ package quorum
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,18 +22,26 @@ const (
 
 	identityFile = "server.json"
 	lockFile     = "server.lock"
+	stagedFile   = "restored.backup"
 	raftDir      = "raft"
 	logFile      = "log.db"
 )
 
 // identity is what a server must remember before it has a Raft log.
 type identity struct {
-	Format int    `json:"format"`
-	ID     string `json:"id"`
+	// ID is empty in a restored directory, until a server gives it a name.
+	ID string `json:"id"`
 	// Authority is the fingerprint of the CA, which tells one cluster secret from another.
 	Authority string `json:"authority"`
 	// ClusterID never changes once it is set.
 	ClusterID string `json:"clusterId,omitempty"`
+	// Epoch is 0 until the cluster is restored or recovered. Source then names the state that it carries on from.
+	Epoch  uint64 `json:"epoch,omitzero"`
+	Source string `json:"source,omitempty"`
+	// Staged is set, in place of the three above, from a restore or recovery until the server has started.
+	Staged *staged `json:"staged,omitempty"`
+	// Retired says why the server must take no part any more.
+	Retired string `json:"retired,omitempty"`
 	// Plan is the founding that this server is pledged to, or took part in.
 	Plan *plan `json:"plan,omitempty"`
 	// HasLog is set before Raft first runs. From then on this id has made promises that only the log remembers.
@@ -58,12 +65,23 @@ func OpenDirectory(path, name, authority string) (*Directory, error) {
 	d := &Directory{path: path}
 	if err := d.open(name, authority); err != nil {
 		d.Close()
-		return nil, fmt.Errorf("data directory %s: %w", path, err)
+		return nil, d.explain(err)
 	}
 	return d, nil
 }
 
-func (d *Directory) open(name, authority string) (err error) {
+// explain names the directory, and says what to do about damage.
+func (d *Directory) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, durable.ErrDamaged):
+		return fmt.Errorf("%w; if the other servers have a quorum, empty %s to join them afresh, and otherwise use `berth recover` on another server or `berth restore`", err, d.path)
+	}
+	return fmt.Errorf("data directory %s: %w", d.path, err)
+}
+
+func (d *Directory) acquire() (err error) {
 	// Others may pass through, because the tasks of a server that runs them live below.
 	if err = os.MkdirAll(d.path, 0o711); err != nil {
 		return err
@@ -76,28 +94,36 @@ func (d *Directory) open(name, authority string) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("lock: %w", err)
 	}
+	return nil
+}
 
-	data, err := os.ReadFile(filepath.Join(d.path, identityFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return d.create(name, authority)
-	} else if err != nil {
+func (d *Directory) load() (err error) {
+	if d.stored, err = durable.ReadJSON[identity](filepath.Join(d.path, identityFile), directoryFormat); err != nil {
 		return err
-	}
-	err = json.Unmarshal(data, &d.stored)
-	switch {
-	case d.stored.Format > directoryFormat:
-		return fmt.Errorf("it has format %d, from a newer release of berth; this one reads up to %d", d.stored.Format, directoryFormat)
-	case err != nil:
-		return fmt.Errorf("%s is damaged: %w", identityFile, err)
-	case d.stored.Format < 1 || d.stored.ID == "":
-		return fmt.Errorf("%s is damaged: it has no format or id", identityFile)
-	case d.stored.Authority != authority:
-		return errors.New("it belongs to a cluster with another secret; check --secret-file")
-	case NameOf(d.stored.ID) != name:
-		return fmt.Errorf("it belongs to server %q, not %q; check --name", NameOf(d.stored.ID), name)
 	}
 	if info, err := os.Stat(filepath.Join(d.path, raftDir, logFile)); d.stored.HasLog && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 		return errors.New("it has lost its log; empty it to join as a new member")
+	}
+	return nil
+}
+
+func (d *Directory) open(name, authority string) error {
+	if err := d.acquire(); err != nil {
+		return err
+	}
+	switch err := d.load(); {
+	case errors.Is(err, fs.ErrNotExist):
+		return d.create(name, authority)
+	case err != nil:
+		return err
+	case d.stored.Authority != authority:
+		return errors.New("it belongs to a cluster with another secret; check --secret-file")
+	case d.stored.Retired != "":
+		return retirement(d.stored.Retired)
+	case d.stored.ID == "":
+		return d.update(func(i *identity) { i.ID = newID(name) })
+	case NameOf(d.stored.ID) != name:
+		return fmt.Errorf("it belongs to server %q, not %q; check --name", NameOf(d.stored.ID), name)
 	}
 	return nil
 }
@@ -106,16 +132,30 @@ func (d *Directory) create(name, authority string) error {
 	if _, err := os.Stat(filepath.Join(d.path, raftDir)); err == nil {
 		return fmt.Errorf("it has a log but no %s; empty it to join as a new member", identityFile)
 	}
-	return d.update(func(i *identity) {
-		*i = identity{Format: directoryFormat, ID: name + "_" + randomHex(8), Authority: authority}
-	})
+	if _, err := os.Stat(filepath.Join(d.path, stagedFile)); err == nil {
+		return errors.New("a restore into it did not finish; run `berth restore` again")
+	}
+	return d.update(func(i *identity) { *i = identity{ID: newID(name), Authority: authority} })
 }
+
+func newID(name string) string { return name + "_" + randomHex(8) }
 
 // ID is the server's Raft id.
 func (d *Directory) ID() string { return d.identity().ID }
 
 // ClusterID is empty until the server has founded or found its cluster.
 func (d *Directory) ClusterID() string { return d.identity().ClusterID }
+
+// Epoch is 0 unless the cluster has been restored or recovered.
+func (d *Directory) Epoch() uint64 { return d.identity().Epoch }
+
+// Authority is the fingerprint of the cluster's CA.
+func (d *Directory) Authority() string { return d.identity().Authority }
+
+func (d *Directory) lineage() lineage {
+	stored := d.identity()
+	return lineage{stored.ClusterID, stored.Epoch}
+}
 
 // Known lists the other servers' last addresses, for when those given to join lead nowhere.
 func (d *Directory) Known() []string { return d.identity().Known }
@@ -141,11 +181,7 @@ func (d *Directory) update(change func(*identity)) error {
 	defer d.mu.Unlock()
 	next := d.stored
 	change(&next)
-	data, err := json.Marshal(next)
-	if err != nil {
-		return err
-	}
-	if err := durable.WriteFile(filepath.Join(d.path, identityFile), data, 0o600); err != nil {
+	if err := durable.WriteJSON(filepath.Join(d.path, identityFile), directoryFormat, &next); err != nil {
 		return err
 	}
 	d.stored = next

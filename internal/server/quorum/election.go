@@ -51,6 +51,8 @@ func (r *report) outranks(other *report) bool {
 	switch {
 	case r.LastIndex != other.LastIndex:
 		return r.LastIndex > other.LastIndex
+	case r.DiskFull != other.DiskFull:
+		return other.DiskFull
 	case r.Candidate != other.Candidate:
 		return other.Candidate // A candidate cannot be hurried: it sits out its timer.
 	}
@@ -115,7 +117,7 @@ func (q *Quorum) considerStanding(ctx context.Context) {
 	voters := q.voters()
 	_, lost := node.LeaderWithID()
 	asked := slices.DeleteFunc(slices.Clone(voters), func(s Server) bool { return s.ID == string(lost) })
-	if !shouldStand(q.id, voters, q.survey(ctx, asked, electionAskTimeout).of(q.dir.ClusterID())) {
+	if !shouldStand(q.id, voters, q.survey(ctx, asked, electionAskTimeout).of(q.dir.lineage())) {
 		return
 	}
 	if node.State() != raft.Follower || node.CurrentTerm() != term || !q.leaderless(node) {

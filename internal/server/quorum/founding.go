@@ -44,7 +44,11 @@ type foundingStep struct {
 // the reports of those that answered. freshID names the cluster if self proposes one.
 func nextFoundingStep(self *report, visible []Server, reports reports, freshID string) foundingStep {
 	var clusters []string
+	var restored string
 	for _, r := range reports {
+		if r.Staged != nil {
+			restored = NameOf(r.ID)
+		}
 		if r.ClusterID != "" && !slices.Contains(clusters, r.ClusterID) {
 			clusters = append(clusters, r.ClusterID)
 		}
@@ -58,6 +62,8 @@ func nextFoundingStep(self *report, visible []Server, reports reports, freshID s
 		return foundingStep{clusterID: clusters[0], plan: self.Plan}
 	case len(clusters) == 1:
 		return foundingStep{clusterID: clusters[0]}
+	case restored != "":
+		return foundingStep{plan: self.Plan, waiting: fmt.Sprintf("server %s was restored, and has not begun yet", restored)}
 	case self.Plan == nil:
 		return choosePlan(self, visible, reports, freshID)
 	case self.Plan.founder() == self.ID:
@@ -132,6 +138,19 @@ func awaitFounder(p *plan, reports reports) foundingStep {
 	return foundingStep{plan: p, waiting: fmt.Sprintf("server %s stopped while it was founding the cluster; start it again", name)}
 }
 
+func (q *Quorum) takeFoundingStep(self *report, visible []Server, reports reports) (waiting string, err error) {
+	step := nextFoundingStep(self, visible, reports, randomHex(16))
+	if step.clusterID == "" && step.plan.is(self.Plan) {
+		return step.waiting, nil
+	}
+	return step.waiting, q.dir.update(func(i *identity) {
+		i.ClusterID, i.Plan = step.clusterID, step.plan
+		if joined := reports.latest(step.clusterID); step.clusterID != "" && step.plan == nil {
+			i.Epoch, i.Source = joined.Epoch, joined.Source
+		}
+	})
+}
+
 // findCluster returns once the directory has a cluster id, or ctx ends.
 func (q *Quorum) findCluster(ctx context.Context) error {
 	started, logged := time.Now(), ""
@@ -141,20 +160,21 @@ func (q *Quorum) findCluster(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
-		visible := q.visible()
-		self := q.report()
-		step := nextFoundingStep(self, visible, q.survey(ctx, visible, askTimeout), randomHex(16))
-		q.waiting.Store(&step.waiting)
-		if step.waiting != "" && step.waiting != logged && time.Since(started) > waitingLogDelay {
-			logged = step.waiting
+		visible, self := q.visible(), q.report()
+		take := q.takeFoundingStep
+		if self.Staged != nil {
+			take = q.takeStagedStep
+		}
+		waiting, err := take(self, visible, q.survey(ctx, visible, askTimeout))
+		if err != nil {
+			return err
+		}
+		q.waiting.Store(&waiting)
+		if waiting != "" && waiting != logged && time.Since(started) > waitingLogDelay {
+			logged = waiting
 			q.log.Warn("no cluster yet: " + logged)
 		}
-		if step.clusterID != "" || !step.plan.is(self.Plan) {
-			if err := q.dir.update(func(i *identity) { i.ClusterID, i.Plan = step.clusterID, step.plan }); err != nil {
-				return err
-			}
-		}
-		if step.clusterID == "" && !sleep(ctx, foundingInterval) {
+		if q.dir.ClusterID() == "" && !sleep(ctx, foundingInterval) {
 			break
 		}
 	}

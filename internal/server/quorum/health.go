@@ -1,7 +1,9 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,9 +23,25 @@ func (q *Quorum) Status(ctx context.Context) api.ClusterStatus {
 	return status
 }
 
+// Health says why this server is not a voter that could acknowledge a write, or is nil.
+func (q *Quorum) Health() error {
+	_, led := q.Leader()
+	switch self := q.report(); {
+	case self.ClusterID == "":
+		return fmt.Errorf("no cluster yet: %s", cmp.Or(*q.waiting.Load(), "the server is starting"))
+	case !led || self.Leaderless:
+		return errors.New("the server has no leader; see `berth status`")
+	case !self.Voter || self.Applied == 0 || self.Applied+promotionLag < q.raft().CommitIndex():
+		return errors.New("the server is catching up")
+	case self.DiskFull:
+		return ErrDiskFull
+	}
+	return nil
+}
+
 // assess describes the quorum as self sees it. applied is self's index from before it asked the others.
 func assess(self *report, applied uint64, members []Member, visible []Server, reports reports) api.ClusterStatus {
-	status := api.ClusterStatus{ClusterID: self.ClusterID}
+	status := api.ClusterStatus{ClusterID: self.ClusterID, Epoch: self.Epoch}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
 	}
@@ -41,14 +59,20 @@ func assess(self *report, applied uint64, members []Member, visible []Server, re
 		case r == nil && !member:
 			continue
 		case r == nil:
-			warn("server %s at %s does not answer; start it, or start an empty server with its name in its place", row.Name, row.Address)
+			warn("server %s at %s does not answer; start it, start an empty server with its name in its place, or run `berth server remove %[1]s`", row.Name, row.Address)
 		case r.ClusterID != "" && self.ClusterID != "" && r.ClusterID != self.ClusterID:
 			warn("server %s at %s belongs to another cluster; stop it, and empty its data directory if it should join this one", row.Name, row.Address)
+			continue
+		case r.ClusterID != "" && self.ClusterID != "" && r.Epoch != self.Epoch:
+			warn("server %s at %s is of epoch %d, and this one of %d; empty the data directory of the earlier", row.Name, row.Address, r.Epoch, self.Epoch)
 			continue
 		case namesake:
 			warn("the server at %s cannot join, because another is named %s; give it its own --name", row.Address, row.Name)
 		default:
 			row.Healthy, row.Lag = true, applied-min(applied, r.Applied)
+			if r.DiskFull {
+				warn("the disk of server %s is full; free some room, and it carries on by itself", row.Name)
+			}
 			if r.Leading && (leader == nil || r.Term > leader.Term) {
 				leader = r
 			}
@@ -67,7 +91,8 @@ func assess(self *report, applied uint64, members []Member, visible []Server, re
 	status.FailureTolerance = max(0, healthyVoters-needed)
 	switch {
 	case voters > 0 && healthyVoters < needed:
-		warn("no quorum: %d of %d voters answer, and %d must; tasks keep running, but nothing can change until enough of them are back with their data directories", healthyVoters, voters, needed)
+		warn("no quorum: %d of %d voters answer, and %d must; tasks keep running, but nothing can change until enough of them are back with their data directories. "+
+			"If they are lost for good, stop a survivor, run `berth recover` on its directory, and start it again", healthyVoters, voters, needed)
 	case leader != nil:
 		status.Leader = NameOf(leader.ID)
 	case voters > 0:

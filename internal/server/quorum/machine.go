@@ -112,8 +112,8 @@ func (snapshot) Release() {}
 // compactLog takes a snapshot whenever the log has outgrown its budget.
 func (q *Quorum) compactLog(ctx context.Context) {
 	for {
-		if stored, err := q.snapshots.List(); err == nil && len(stored) > 0 {
-			q.machine.fitBudget(stored[0].Size)
+		if latest, _ := q.store.snapshots.latest(); latest != nil {
+			q.machine.fitBudget(latest.Size)
 		}
 		select {
 		case <-ctx.Done():
@@ -149,6 +149,9 @@ func (q *Quorum) snapshot(ctx context.Context, keepFrom uint64) error {
 
 // snapshotOnExit leaves the next start nothing to replay. It is no loss if there is none to take.
 func (q *Quorum) snapshotOnExit() {
+	if q.store.disk.full.Load() {
+		return
+	}
 	last := q.raft().LastIndex()
 	if err := q.snapshot(context.Background(), last-min(last, maxAppendEntries)); err != nil {
 		q.log.Debug("took no snapshot on the way out", "reason", err)

@@ -30,7 +30,8 @@ const (
 	addMember     changeKind = "adding a server"
 	promoteMember changeKind = "giving a server its vote"
 	moveMember    changeKind = "noting a server's new address"
-	removeMember  changeKind = "removing a server that was replaced"
+	removeMember  changeKind = "removing a server"
+	dismissServer changeKind = "telling a server that it was removed"
 )
 
 type change struct {
@@ -45,6 +46,9 @@ func nextChange(members []Member, visible []Server, reports reports, committed u
 		r := reports[server.ID]
 		if r == nil {
 			continue
+		}
+		if r.Voter && !slices.ContainsFunc(members, func(m Member) bool { return m.ID == server.ID }) {
+			return change{dismissServer, Member{Server: server}}, true
 		}
 		// Names are unique among members, so a newcomer with a member's name is that member, wiped.
 		i := slices.IndexFunc(members, func(m Member) bool { return NameOf(m.ID) == NameOf(server.ID) })
@@ -65,29 +69,37 @@ func nextChange(members []Member, visible []Server, reports reports, committed u
 	return change{}, false
 }
 
-// tendMembers makes every change of membership, one at a time, until the term ends.
-func (q *Quorum) tendMembers(ctx context.Context) {
-	for ctx.Err() == nil {
-		members, visible := q.members(), q.visible()
-		wait := membershipInterval
-		if slices.ContainsFunc(visible, func(s Server) bool { return !slices.Contains(members, Member{s, true}) }) {
-			wait = settlingInterval
-			committed := q.raft().CommitIndex()
-			reports := q.survey(ctx, everyone(members, visible), askTimeout).of(q.dir.ClusterID())
-			if next, ok := nextChange(members, visible, reports, committed); ok && ctx.Err() == nil {
-				if err := q.makeChange(ctx, next); err == nil {
-					continue
-				} else if ctx.Err() == nil {
-					q.log.Warn("could not change the membership", "error", err)
-				}
-			}
-		}
+// tendMembers keeps the members in step with the servers that are there, until the term ends.
+func (t *Term) tendMembers() {
+	q := t.q
+	for t.changing.Acquire(t.ctx, 1) == nil {
+		gossiped := q.gossipSignal.wait()
+		wait := q.settleMembers(t.ctx)
+		t.changing.Release(1)
 		select {
-		case <-ctx.Done():
-		case <-q.gossiped:
+		case <-t.ctx.Done():
+		case <-gossiped:
 		case <-time.After(wait):
 		}
 	}
+}
+
+// settleMembers makes at most one change, and says when to look again.
+func (q *Quorum) settleMembers(ctx context.Context) time.Duration {
+	members, visible := q.members(), q.visible()
+	if !slices.ContainsFunc(visible, func(s Server) bool { return !slices.Contains(members, Member{s, true}) }) {
+		return membershipInterval
+	}
+	committed := q.raft().CommitIndex()
+	reports := q.survey(ctx, everyone(members, visible), askTimeout).of(q.dir.lineage())
+	if next, ok := nextChange(members, visible, reports, committed); ok && ctx.Err() == nil {
+		if err := q.makeChange(ctx, next); err == nil && next.kind != dismissServer {
+			return 0
+		} else if err != nil && ctx.Err() == nil {
+			q.log.Warn("could not change the membership", "error", err)
+		}
+	}
+	return settlingInterval
 }
 
 func (q *Quorum) makeChange(ctx context.Context, c change) error {
@@ -95,6 +107,8 @@ func (q *Quorum) makeChange(ctx context.Context, c change) error {
 	node, id := q.raft(), raft.ServerID(c.ID)
 	var future raft.Future
 	switch {
+	case c.kind == dismissServer:
+		future = node.Barrier(enqueueTimeout) // A deposed leader must not dismiss a member that it never heard of.
 	case c.kind == removeMember:
 		future = node.RemoveServer(id, 0, enqueueTimeout)
 	case c.Voter:
@@ -104,6 +118,9 @@ func (q *Quorum) makeChange(ctx context.Context, c change) error {
 	}
 	if err := await(ctx, future); err != nil {
 		return fmt.Errorf("%s: %w", c.kind, err)
+	}
+	if c.kind == dismissServer {
+		return q.dismiss(ctx, c.Server)
 	}
 	return nil
 }

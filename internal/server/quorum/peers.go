@@ -25,15 +25,23 @@ var (
 )
 
 // question asks for a report.
-type question struct{}
+type question struct {
+	// Dismissed tells the server that the quorum has committed its removal.
+	Dismissed bool `msgpack:"d,omitempty"`
+}
 
 // ServePeer answers another server's questions until it hangs up.
 func (q *Quorum) ServePeer(conn net.Conn) {
 	channel := transport.NewChannel[question, report](conn)
 	defer channel.Close()
 	for {
-		if _, err := channel.Recv(); err != nil {
+		asked, err := channel.Recv()
+		if err != nil {
 			return
+		}
+		if asked.Dismissed {
+			q.log.Info("stopping", "reason", q.retire(errRemoved.Error()))
+			q.fail(errRemoved)
 		}
 		if channel.Send(q.report()) != nil {
 			return
@@ -128,14 +136,14 @@ func (p *peers) exchange(id string, l *link) (*report, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, linkTimeout)
 	defer cancel()
 	if l.line != nil {
-		if r := l.line.ask(ctx); r != nil {
+		if r := l.line.ask(ctx, &question{}); r != nil {
 			return r, nil
 		}
 		l.line = nil
 	}
 	if conn, err := p.dial(ctx, id); err == nil {
 		fresh := p.open(conn)
-		if r := fresh.ask(ctx); r != nil {
+		if r := fresh.ask(ctx, &question{}); r != nil {
 			l.line = fresh
 			return r, nil
 		}
@@ -168,8 +176,8 @@ func (p *peers) open(conn net.Conn) *line {
 }
 
 // ask returns nil, and closes the line, if no answer comes.
-func (l *line) ask(ctx context.Context) (r *report) {
-	if l.channel.Send(&question{}) == nil {
+func (l *line) ask(ctx context.Context, asked *question) (r *report) {
+	if l.channel.Send(asked) == nil {
 		select {
 		case r = <-l.answers:
 		case <-ctx.Done():

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"net"
 	"slices"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/transport"
@@ -77,25 +75,28 @@ type Quorum struct {
 	machine *machine
 
 	// node is nil until the server has a cluster. The fields below it are set first.
-	node      atomic.Pointer[raft.Raft]
-	network   *network
-	store     *raftboltdb.BoltStore
-	snapshots *raft.FileSnapshotStore
+	node    atomic.Pointer[raft.Raft]
+	network *network
+	store   *store
 
 	waiting   atomic.Pointer[string]    // why there is no cluster yet
 	stoodAt   atomic.Pointer[time.Time] // when this server last started an election early
 	endedTerm atomic.Uint64             // a term whose leader is known to be gone
 
 	leaderChanged signal
-	gossiped      chan struct{}
-	stopped       chan struct{}
+	gossipSignal  signal
+	claims        atomic.Bool // see report.Claims
+	// failed receives what ends Run before its context does.
+	failed chan error
+	// closing is closed when Run begins to end, and stopped when it has.
+	closing, stopped chan struct{}
 }
 
 // New makes a Quorum that can answer its peers. Run does the rest.
 func New(config Config) *Quorum {
 	q := &Quorum{
 		config: config, dir: config.Directory, id: config.Directory.ID(), boot: randomHex(8), log: config.Logger,
-		machine: newMachine(config.State), gossiped: make(chan struct{}, 1), stopped: make(chan struct{}),
+		machine: newMachine(config.State), failed: make(chan error, 1), closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	q.peers = newPeers(func(ctx context.Context, id string) (net.Conn, error) { return config.Dial(ctx, q.Find(id)) })
 	q.waiting.Store(new(""))
@@ -108,29 +109,49 @@ func (q *Quorum) Run(ctx context.Context) error {
 	defer close(q.stopped)
 	defer q.peers.stop()
 	if err := q.findCluster(ctx); err != nil || ctx.Err() != nil {
-		return err
+		return q.dir.explain(err)
 	}
 	if err := q.startRaft(); err != nil {
-		return fmt.Errorf("data directory %s: %w", q.dir.path, err)
+		return q.dir.explain(err)
 	}
 
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var loops sync.WaitGroup
-	loops.Go(func() { q.followLeadership(running) })
-	loops.Go(func() { q.announceLeaders(running) })
-	loops.Go(func() { q.compactLog(running) })
-	q.watchLeader(ctx)
+	for _, loop := range []func(context.Context){q.followLeadership, q.announceLeaders, q.compactLog, q.watchDisk, q.watchEpochs} {
+		loops.Go(func() { loop(running) })
+	}
+	member, leave := context.WithCancel(ctx)
+	loops.Go(func() { q.watchLeader(member) })
+	var failure error
+	select {
+	case <-ctx.Done():
+	case failure = <-q.failed:
+	}
+	leave()
+	close(q.closing)
 
 	q.handOver()
 	stop()
 	loops.Wait()
-	q.snapshotOnExit()
-	return errors.Join(q.shutDownRaft(), q.store.Close())
+	if failure == nil {
+		q.snapshotOnExit()
+	} else if errors.Is(failure, errRemoved) {
+		failure = nil
+	}
+	return q.dir.explain(errors.Join(failure, q.shutDownRaft(), q.store.Close()))
+}
+
+// fail ends Run, with the first error that it is given.
+func (q *Quorum) fail(err error) {
+	select {
+	case q.failed <- err:
+	default:
+	}
 }
 
 func (q *Quorum) startRaft() (err error) {
 	log := newQuietLog(q.log.Named("raft"))
-	store, snapshots, err := q.dir.openStores(log)
+	store, err := q.dir.openStore(q.log)
 	if err != nil {
 		return err
 	}
@@ -140,13 +161,19 @@ func (q *Quorum) startRaft() (err error) {
 		}
 	}()
 	stored := q.dir.identity()
-	if used, err := raft.HasExistingState(store, store, snapshots); err != nil {
-		return err
-	} else if !used && stored.Plan != nil {
-		if err := seed(store, stored.Plan.Voters); err != nil {
+	if !stored.HasLog {
+		if err := q.dir.update(func(i *identity) { i.HasLog = true }); err != nil {
 			return err
 		}
 	}
+	if used, err := raft.HasExistingState(store, store, store.snapshots); err != nil {
+		return err
+	} else if !used && stored.Plan != nil {
+		if err := store.seed(stored.Plan.Voters); err != nil {
+			return err
+		}
+	}
+	store.stopping, store.onDamage = q.closing, q.fail
 	cache, err := raft.NewLogCache(logCacheEntries, store)
 	if err != nil {
 		return err
@@ -159,9 +186,9 @@ func (q *Quorum) startRaft() (err error) {
 	config.SnapshotThreshold, config.TrailingLogs = math.MaxUint64, 0 // compactLog decides, by bytes.
 	config.ShutdownOnRemove, config.NoLegacyTelemetry = false, true
 
-	q.store, q.snapshots = store, snapshots
+	q.store = store
 	q.network = newNetwork(q.config.Stream(), log, q.replicating)
-	node, err := raft.NewRaft(config, q.machine, cache, store, snapshots, q.network)
+	node, err := raft.NewRaft(config, q.machine, cache, store, store.snapshots, q.network)
 	if err != nil {
 		q.network.Close()
 		return err
@@ -185,20 +212,29 @@ func (q *Quorum) replicating(peer raft.ServerID, term uint64) bool {
 		slices.ContainsFunc(q.members(), func(m Member) bool { return m.ID == string(peer) })
 }
 
-// handOver passes leadership to the most advanced voter that answers. Raft's own choice may be a dead one.
+// handOver passes leadership to another voter, if the others make a quorum without this server.
 func (q *Quorum) handOver() {
-	if q.raft().State() != raft.Leader {
+	if voters := q.voters(); q.raft().State() == raft.Leader {
+		q.handOverTo(q.heir(q.survey(context.Background(), voters, electionAskTimeout).of(q.dir.lineage()), len(voters)))
+	}
+}
+
+// heir is the most advanced of the other voters that answered and have room, if they are a quorum of so many.
+// Raft's own choice may be a dead one.
+func (q *Quorum) heir(reports reports, of int) Server {
+	heirs := slices.DeleteFunc(q.others(q.voters()), func(s Server) bool { return reports[s.ID] == nil || reports[s.ID].DiskFull })
+	if len(heirs) <= of/2 {
+		return Server{}
+	}
+	return slices.MaxFunc(heirs, func(a, b Server) int { return cmp.Compare(reports[a.ID].LastIndex, reports[b.ID].LastIndex) })
+}
+
+func (q *Quorum) handOverTo(heir Server) {
+	if heir.ID == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
 	defer cancel()
-	voters := q.voters()
-	reports := q.survey(ctx, voters, electionAskTimeout).of(q.dir.ClusterID())
-	heirs := slices.DeleteFunc(q.others(voters), func(s Server) bool { return reports[s.ID] == nil })
-	if len(heirs) <= len(voters)/2 {
-		return // Without this server there is no quorum to lead.
-	}
-	heir := slices.MaxFunc(heirs, func(a, b Server) int { return cmp.Compare(reports[a.ID].LastIndex, reports[b.ID].LastIndex) })
 	q.log.Info("handing over leadership", "to", NameOf(heir.ID))
 	if err := await(ctx, q.raft().LeadershipTransferToServer(raft.ServerID(heir.ID), heir.raftAddress())); err != nil {
 		q.log.Warn("could not hand over leadership", "error", err)
@@ -247,7 +283,7 @@ func (q *Quorum) LeaderChanged() <-chan struct{} { return q.leaderChanged.wait()
 
 // GossipChanged says that the visible servers may be different.
 func (q *Quorum) GossipChanged() {
-	notify(q.gossiped)
+	q.gossipSignal.broadcast()
 	q.rememberServers()
 }
 

@@ -16,26 +16,38 @@ type report struct {
 	ClusterID string `msgpack:"c"`
 	Plan      *plan  `msgpack:"p"`
 
+	Epoch  uint64  `msgpack:"o"`
+	Source string  `msgpack:"s"`
+	Staged *staged `msgpack:"g"`
+	// Claims says that it means to begin from its staged state.
+	Claims bool `msgpack:"m"`
+
 	Term       uint64 `msgpack:"t"`
 	LastIndex  uint64 `msgpack:"l"`
 	Applied    uint64 `msgpack:"a"` // the last index that Raft has handed to the state
 	Leading    bool   `msgpack:"d"`
 	Candidate  bool   `msgpack:"n"`
 	Leaderless bool   `msgpack:"x"`
+	// Voter says that its own log gives it a vote.
+	Voter    bool `msgpack:"v"`
+	DiskFull bool `msgpack:"f"`
 }
 
 // reports has the servers that answered, by id.
 type reports map[string]*report
 
-// of drops the servers that are not of this cluster.
-func (rs reports) of(clusterID string) reports {
-	maps.DeleteFunc(rs, func(_ string, r *report) bool { return r.ClusterID != clusterID })
+// of drops the servers that are not of this cluster and epoch.
+func (rs reports) of(own lineage) reports {
+	maps.DeleteFunc(rs, func(_ string, r *report) bool { return r.lineage() != own })
 	return rs
 }
 
 func (q *Quorum) report() *report {
 	stored := q.dir.identity()
-	r := &report{ID: q.id, Expect: q.config.Expect, ClusterID: stored.ClusterID}
+	r := &report{
+		ID: q.id, Expect: q.config.Expect, ClusterID: stored.ClusterID,
+		Epoch: stored.Epoch, Source: stored.Source, Staged: stored.Staged, Claims: q.claims.Load(),
+	}
 	if r.ClusterID == "" {
 		r.Plan = stored.Plan
 	}
@@ -43,6 +55,7 @@ func (q *Quorum) report() *report {
 		state := node.State()
 		r.Leading, r.Candidate, r.Leaderless = state == raft.Leader, state == raft.Candidate, q.leaderless(node)
 		r.Term, r.LastIndex, r.Applied = node.CurrentTerm(), node.LastIndex(), node.AppliedIndex()
+		r.Voter, r.DiskFull = slices.ContainsFunc(q.voters(), func(s Server) bool { return s.ID == q.id }), q.store.disk.full.Load()
 	}
 	return r
 }

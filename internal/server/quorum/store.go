@@ -1,59 +1,200 @@
 package quorum
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
 	"berth.dev/berth/internal/durable"
 )
 
-// snapshotsKept is one, because the log does not reach back to an older one: starting from it would lose writes.
-const snapshotsKept = 1
+const (
+	// The buckets of raft-boltdb.
+	entriesBucket, valuesBucket = "logs", "conf"
+	// termKey is Raft's own. snapshotKey has the index and a checksum of the latest snapshot's description.
+	termKey, snapshotKey = "CurrentTerm", "Snapshot"
 
-// openStores opens the log and the snapshots, which only the server's user can read.
-func (d *Directory) openStores(log hclog.Logger) (*raftboltdb.BoltStore, *raft.FileSnapshotStore, error) {
-	path := filepath.Join(d.path, raftDir)
-	if err := os.MkdirAll(path, 0o700); err != nil {
-		return nil, nil, err
+	// roomRetry is how often a term or a vote is offered to a disk that has no room for it.
+	roomRetry = 100 * time.Millisecond
+)
+
+var valueKeys = []string{termKey, "LastVoteTerm", "LastVoteCand", snapshotKey}
+
+// store is Raft's log and stable store, with a checksum on each entry and value.
+type store struct {
+	*raftboltdb.BoltStore
+	path      string
+	snapshots *snapshots
+	disk      *disk
+	// stopping ends the wait for room.
+	stopping <-chan struct{}
+	// onDamage hears of damage that shows while Raft runs.
+	onDamage func(error)
+}
+
+// openStore opens the log and the snapshots, which only the server's user can read, and checks all of both.
+func (d *Directory) openStore(log hclog.Logger) (s *store, err error) {
+	dir := filepath.Join(d.path, raftDir)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
 	}
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(path, snapshotsKept, log)
+	s = &store{path: filepath.Join(dir, logFile), onDamage: func(error) {}}
+	keys, err := durable.CheckBolt(s.path)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	file := filepath.Join(path, logFile)
-	store, err := raftboltdb.New(raftboltdb.Options{
-		Path:                    file,
-		MsgpackUseNewTimeFormat: true,
-		BoltOptions:             &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-	})
+	for bucket := range keys {
+		if bucket != entriesBucket && bucket != valuesBucket {
+			return nil, durable.Damaged(s.path, "it has the bucket %.20q", bucket)
+		}
+	}
+	if s.snapshots, err = openSnapshots(dir, s, newQuietLog(log.Named("raft"))); err != nil {
+		return nil, err
+	}
+	s.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: s.path, MsgpackUseNewTimeFormat: true, BoltOptions: durable.BoltOptions()})
 	if err != nil {
-		return nil, nil, fmt.Errorf("open %s: %w", file, err)
+		return nil, fmt.Errorf("open %s: %w", s.path, err)
 	}
-	if err = durable.SyncDir(path); err == nil && !d.identity().HasLog {
-		err = d.update(func(i *identity) { i.HasLog = true })
+	s.disk = newDisk(s.path, log)
+	if err = errors.Join(s.check(keys), durable.SyncDir(dir)); err != nil {
+		s.Close()
+		return nil, err
 	}
+	return s, nil
+}
+
+// check reads every value and entry, and requires the log to carry on from the snapshot.
+func (s *store) check(keys map[string][]string) error {
+	for _, key := range keys[valuesBucket] {
+		if _, err := s.Get([]byte(key)); err != nil {
+			return err
+		} else if !slices.Contains(valueKeys, key) {
+			return durable.Damaged(s.path, "it has the key %.20q", key)
+		}
+	}
+	covered, err := s.snapshots.check()
 	if err != nil {
-		store.Close()
-		return nil, nil, err
+		return err
 	}
-	return store, snapshots, nil
+	for _, key := range keys[entriesBucket] {
+		if len(key) != 8 {
+			return durable.Damaged(s.path, "an entry has no index")
+		}
+		index := binary.BigEndian.Uint64([]byte(key))
+		if err := s.GetLog(index, new(raft.Log)); err != nil {
+			return err
+		}
+		if index > covered+1 {
+			return durable.Damaged(s.path, "entries %d to %d are in neither it nor a snapshot", covered+1, index-1)
+		}
+		covered = max(covered, index)
+	}
+	return nil
+}
+
+func (s *store) damaged(format string, args ...any) error {
+	err := durable.Damaged(s.path, format, args...)
+	s.onDamage(err)
+	return err
+}
+
+func sumOf(entry *raft.Log) []byte {
+	header := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(entry.Type)}, entry.Index), entry.Term)
+	return durable.Sum(header, entry.Data)
+}
+
+func (s *store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
+
+// StoreLogs keeps each checksum in Extensions, which berth has no other use for.
+func (s *store) StoreLogs(entries []*raft.Log) error {
+	summed := make([]*raft.Log, len(entries))
+	for i, entry := range entries {
+		summed[i] = new(*entry)
+		summed[i].Extensions = sumOf(entry)
+	}
+	defer s.disk.look()
+	return s.BoltStore.StoreLogs(summed)
+}
+
+func (s *store) GetLog(index uint64, entry *raft.Log) error {
+	*entry = raft.Log{}
+	err := s.BoltStore.GetLog(index, entry)
+	if errors.Is(err, raft.ErrLogNotFound) {
+		return err
+	}
+	if err != nil || entry.Index != index || string(entry.Extensions) != string(sumOf(entry)) {
+		return s.damaged("the checksum of entry %d does not match", index)
+	}
+	entry.Extensions = nil
+	return nil
+}
+
+func (s *store) Get(key []byte) ([]byte, error) {
+	stored, err := s.BoltStore.Get(key)
+	if err != nil {
+		return nil, err
+	}
+	value, ok := durable.CheckSum(key, stored)
+	if !ok {
+		return nil, s.damaged("the checksum of %.20q does not match", key)
+	}
+	return value, nil
+}
+
+func (s *store) Set(key, value []byte) error {
+	return s.BoltStore.Set(key, durable.WithSum(key, value))
+}
+
+// GetUint64 gives 0 for a value that was never set.
+func (s *store) GetUint64(key []byte) (uint64, error) {
+	value, err := s.Get(key)
+	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return binary.BigEndian.Uint64(value), nil
+}
+
+// SetUint64 waits for room, because Raft panics if it cannot store a term.
+// If the server stops first, it ends Raft's main loop, which calls it.
+func (s *store) SetUint64(key []byte, value uint64) error {
+	if old, err := s.GetUint64(key); err != nil || old == value {
+		return err
+	}
+	for {
+		err := s.Set(key, binary.BigEndian.AppendUint64(nil, value))
+		if !noRoom(err) || s.stopping == nil {
+			return err
+		}
+		select {
+		case <-time.After(roomRetry):
+		case <-s.stopping:
+			runtime.Goexit()
+		}
+	}
+}
+
+func configurationOf(voters []Server) (configuration raft.Configuration) {
+	for _, voter := range voters {
+		configuration.Servers = append(configuration.Servers, raft.Server{ID: raft.ServerID(voter.ID), Address: voter.raftAddress()})
+	}
+	return configuration
 }
 
 // seed writes the first entry of a cluster's log, which names the founding voters.
 //
 // raft.BootstrapCluster writes the term and then the entry, and refuses to run again after a crash
 // between the two. This entry is of term 0, so it is the only write.
-func seed(store *raftboltdb.BoltStore, voters []Server) error {
-	var configuration raft.Configuration
-	for _, voter := range voters {
-		configuration.Servers = append(configuration.Servers, raft.Server{ID: raft.ServerID(voter.ID), Address: voter.raftAddress()})
-	}
-	return store.StoreLog(&raft.Log{Index: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(configuration)})
+func (s *store) seed(voters []Server) error {
+	return s.StoreLog(&raft.Log{Index: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(configurationOf(voters))})
 }

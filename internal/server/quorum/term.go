@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	// maxBytesInFlight bounds what has been proposed and not yet applied. Further proposals wait.
+	// maxBytesInFlight bounds what the leader has proposed and not yet applied. Further proposals wait.
 	maxBytesInFlight = 16 << 20
+	// maxClientBytes does so for clients, so that the leader's own writes never wait in line with theirs.
+	maxClientBytes = 8 << 20
 	// enqueueTimeout bounds the wait for Raft to take a request.
 	enqueueTimeout = 10 * time.Second
 	// retryPause follows a failure that a leader can only try again.
@@ -25,10 +28,15 @@ const (
 
 // Term is one leadership of this server, from when its state has caught up.
 type Term struct {
-	q        *Quorum
-	ctx      context.Context // ends with the term
-	proof    api.LeaderProof
-	inFlight *semaphore.Weighted
+	q     *Quorum
+	ctx   context.Context // ends with the term
+	proof api.LeaderProof
+	// own and clients weigh what is in flight.
+	own, clients *semaphore.Weighted
+	// changing is held for each change of membership, since Raft cannot guard one against another.
+	changing *semaphore.Weighted
+	// fullDisks names the servers whose disks keep clients from writing.
+	fullDisks atomic.Pointer[[]string]
 }
 
 // followLeadership runs one goroutine for each term that this server leads.
@@ -60,9 +68,17 @@ func (q *Quorum) lead(ctx context.Context) {
 		q:        q,
 		ctx:      ctx,
 		proof:    api.LeaderProof{Server: q.id, Boot: q.boot, Term: q.raft().CurrentTerm()},
-		inFlight: semaphore.NewWeighted(maxBytesInFlight),
+		own:      semaphore.NewWeighted(maxBytesInFlight),
+		clients:  semaphore.NewWeighted(maxClientBytes),
+		changing: semaphore.NewWeighted(1),
 	}
+	term.fullDisks.Store(new([]string))
+	began := time.Now()
 	for err := term.begin(); err != nil; err = term.begin() {
+		// An interrupted handover can leave Raft refusing every write, until the process ends.
+		if errors.Is(err, raft.ErrLeadershipTransferInProgress) && time.Since(began) > 2*handOverTimeout {
+			q.fail(fmt.Errorf("start this server again: %w", err))
+		}
 		if !sleep(ctx, retryPause) {
 			return
 		}
@@ -70,10 +86,14 @@ func (q *Quorum) lead(ctx context.Context) {
 	}
 	q.log.Info("leading", "term", term.proof.Term)
 	var tending sync.WaitGroup
-	tending.Go(func() { q.tendMembers(ctx) })
+	tending.Go(term.tendMembers)
+	tending.Go(term.tendDisks)
 	q.config.Lead(ctx, term)
 	tending.Wait()
 }
+
+// Number is Raft's number for the term.
+func (t *Term) Number() uint64 { return t.proof.Term }
 
 // begin waits for the state to hold all that earlier leaders wrote.
 func (t *Term) begin() error {
@@ -91,21 +111,30 @@ func (t *Term) begin() error {
 // is applied here. The error is fsm.ErrNotLeader if it was surely not written, and
 // otherwise fsm.ErrOutcomeUnknown.
 func (t *Term) Propose(ctx context.Context, command *fsm.Command) (fsm.Result, error) {
+	return t.propose(ctx, command, t.own, maxBytesInFlight)
+}
+
+// ProposeForClient is Propose, out of the clients' allowance.
+func (t *Term) ProposeForClient(ctx context.Context, command *fsm.Command) (fsm.Result, error) {
+	return t.propose(ctx, command, t.clients, maxClientBytes)
+}
+
+func (t *Term) propose(ctx context.Context, command *fsm.Command, inFlight *semaphore.Weighted, allowance int64) (fsm.Result, error) {
 	command.Time, command.Leader = time.Now().UnixNano(), t.proof
 	data := command.Encode()
-	weight := min(int64(len(data))+entryCost, maxBytesInFlight)
-	if err := t.inFlight.Acquire(ctx, weight); err != nil {
+	weight := min(int64(len(data))+entryCost, allowance)
+	if err := inFlight.Acquire(ctx, weight); err != nil {
 		return fsm.Result{}, fmt.Errorf("%w: %w", fsm.ErrNotLeader, err)
 	}
 	if t.ctx.Err() != nil {
-		t.inFlight.Release(weight)
+		inFlight.Release(weight)
 		return fsm.Result{}, fsm.ErrNotLeader
 	}
 
 	var future raft.ApplyFuture
 	done := make(chan error, 1)
 	go func() {
-		defer t.inFlight.Release(weight)
+		defer inFlight.Release(weight)
 		future = t.q.raft().Apply(data, enqueueTimeout)
 		done <- future.Error()
 	}()
@@ -133,7 +162,7 @@ func (t *Term) Propose(ctx context.Context, command *fsm.Command) (fsm.Result, e
 // A write is applied here before it is acknowledged, so only a later leader could know of
 // more. That leader needs a quorum of voters in a later term, and a quorum says that it is in none.
 func (t *Term) Linearize(ctx context.Context) error {
-	clusterID := t.q.dir.ClusterID()
+	own := t.q.dir.lineage()
 	for t.ctx.Err() == nil && t.q.raft().CurrentTerm() == t.proof.Term {
 		voters := t.q.voters()
 		others := t.q.others(voters)
@@ -142,7 +171,7 @@ func (t *Term) Linearize(ctx context.Context) error {
 		for left := len(others); missing > 0 && left >= missing; left-- {
 			select {
 			case r := <-answers:
-				if r != nil && r.ClusterID == clusterID && r.Term == t.proof.Term {
+				if r != nil && r.lineage() == own && r.Term == t.proof.Term {
 					missing--
 				}
 			case <-t.ctx.Done():
