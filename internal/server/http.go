@@ -34,6 +34,7 @@ const (
 func (s *server) newHTTPServer() *http.Server {
 	return &http.Server{
 		Handler:           s,
+		ConnState:         s.admission.countConnections(),
 		ErrorLog:          s.log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
@@ -77,10 +78,17 @@ func (c caller) header() string {
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	who, err := authenticate(r)
 	if err != nil {
-		apiserver.WriteError(w, err)
-		return
+		w.Header().Set("Connection", "close")
+	} else {
+		r = r.WithContext(apiserver.WithUser(r.Context(), who.User))
+		err = s.admission.serve(who.Name, w, r, func(w http.ResponseWriter, r *http.Request) { s.serveCaller(w, r, who) })
 	}
-	r = r.WithContext(apiserver.WithUser(r.Context(), who.User))
+	if err != nil {
+		apiserver.WriteError(w, err)
+	}
+}
+
+func (s *server) serveCaller(w http.ResponseWriter, r *http.Request, who caller) {
 	if r.URL.Path == statusPath && !who.forwarded && s.relayStatus(w, r, who) {
 		return
 	}

@@ -55,6 +55,7 @@ type server struct {
 	quorum    *quorum.Quorum
 	router    *router
 	monitor   *monitor.Monitor
+	admission admission
 	api       http.Handler
 	// serving ends when the server has left the quorum.
 	serving context.Context

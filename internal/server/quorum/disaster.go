@@ -52,14 +52,8 @@ func Recover(path string, now time.Time) (*backup.Backup, error) {
 }
 
 func (d *Directory) ownState(now time.Time) (*backup.Backup, error) {
-	info, err := os.Stat(filepath.Join(d.path, identityFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(filepath.Join(d.path, identityFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("it has no %s, so it is not a server's", identityFile)
-	} else if err != nil {
-		return nil, err
-	}
-	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Geteuid() {
-		return nil, fmt.Errorf("it belongs to uid %d, which could not read what you write; run this as that user", owner)
 	}
 	if err := d.acquire(); err != nil {
 		return nil, err
@@ -127,9 +121,23 @@ func (d *Directory) stage(from *backup.Backup, id string, now time.Time) error {
 	if err := durable.WriteFile(filepath.Join(d.path, stagedFile), data.Bytes(), 0o600); err != nil {
 		return err
 	}
-	return d.update(func(i *identity) {
+	err := d.update(func(i *identity) {
 		*i = identity{ID: id, Authority: from.Authority, Known: i.Known, Staged: &staged{ClusterID: view.ClusterID(), Epoch: view.Epoch(), Source: from.Checksum}}
 	})
+	return errors.Join(err, d.giveToOwner(lockFile, stagedFile, identityFile))
+}
+
+// giveToOwner lets root prepare the directory of a server that runs as another user.
+func (d *Directory) giveToOwner(names ...string) error {
+	info, err := os.Stat(d.path)
+	if err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	for _, name := range names {
+		err = errors.Join(err, os.Lchown(filepath.Join(d.path, name), int(owner.Uid), int(owner.Gid)))
+	}
+	return err
 }
 
 func (d *Directory) readStaged() (*backup.Backup, error) {
