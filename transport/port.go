@@ -61,12 +61,15 @@ type Port struct {
 	mu         sync.Mutex
 	protocols  map[string]protocol
 	handshakes list.List // of handshake, oldest first
+	// callers counts the HTTP connections that have not been handed over yet.
+	callers sync.WaitGroup
 }
 
 type protocol struct {
 	tls *tls.Config
 	// serve owns the connection.
 	serve func(*tls.Conn)
+	http  bool
 }
 
 type handshake struct {
@@ -144,21 +147,36 @@ func (p *Port) handle(name string, config *tls.Config, serve func(*tls.Conn)) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.protocols[name] = protocol{tls: config, serve: serve}
+	p.protocols[name] = protocol{tls: config, serve: serve, http: name == protoHTTP}
 }
 
 func (p *Port) choose(offered []string) (protocol, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, name := range offered {
-		if chosen, ok := p.protocols[name]; ok {
+		if chosen, ok := p.protocols[name]; ok && !chosen.http {
 			return chosen, nil
 		}
 	}
 	if chosen, ok := p.protocols[protoHTTP]; ok {
+		p.callers.Add(1)
 		return chosen, nil
 	}
 	return protocol{}, errors.New("this member does not speak the protocol")
+}
+
+// TurnAwayHTTP fails new HTTP connections in their handshake, where a client knows that nothing was sent.
+// It returns once those that were further along have been accepted, or ctx ends.
+func (p *Port) TurnAwayHTTP(ctx context.Context) {
+	p.mu.Lock()
+	delete(p.protocols, protoHTTP)
+	p.mu.Unlock()
+	ctx, accepted := context.WithCancel(ctx)
+	go func() {
+		p.callers.Wait()
+		accepted()
+	}()
+	<-ctx.Done()
 }
 
 func (p *Port) accept() {
@@ -216,6 +234,9 @@ func (p *Port) open(raw net.Conn, done func()) {
 	err := conn.HandshakeContext(ctx)
 	cancel()
 	done()
+	if chosen.http {
+		defer p.callers.Done()
+	}
 	if err != nil {
 		p.log.Debug("refused a connection", "from", raw.RemoteAddr(), "error", err)
 		raw.Close()

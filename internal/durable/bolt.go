@@ -42,6 +42,7 @@ func BoltOptions() *bbolt.Options {
 //
 // Run it before bbolt opens the file. The library panics on a damaged page, in a goroutine of its own,
 // and answers a damaged meta page by silently dropping the last transaction.
+// A pointer that is changed to another sound page passes, and so does a changed key or value.
 func CheckBolt(path string) (keys map[string][]string, err error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +55,7 @@ func CheckBolt(path string) (keys map[string][]string, err error) {
 	if err != nil || info.Size() == 0 {
 		return nil, err
 	}
-	if keys, err = checkBolt(file, uint64(info.Size())); err != nil {
+	if keys, err = (&boltFile{ReaderAt: file}).check(uint64(info.Size())); err != nil {
 		return nil, Damaged(path, "%v", err)
 	}
 	return keys, nil
@@ -66,8 +67,8 @@ type boltFile struct {
 	used            map[uint64]bool
 }
 
-func checkBolt(file io.ReaderAt, size uint64) (map[string][]string, error) {
-	f := &boltFile{ReaderAt: file, used: map[uint64]bool{0: true, 1: true}}
+func (f *boltFile) check(size uint64) (map[string][]string, error) {
+	f.used = map[uint64]bool{0: true, 1: true}
 	root, err := f.readMetas(size)
 	if err != nil {
 		return nil, err

@@ -139,6 +139,7 @@ func (s *server) serve(ctx context.Context) error {
 	stopServing()
 	draining, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
+	s.port.TurnAwayHTTP(draining)
 	if httpServer.Shutdown(draining) != nil {
 		httpServer.Close()
 	}

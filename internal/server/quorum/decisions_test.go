@@ -60,10 +60,13 @@ func TestChangesOfMembership(t *testing.T) {
 		"nor a vote while it is behind":    {joining, wipedC, answered(at(wipedC, 1)), change{}},
 		"it gets one when it has caught up": {joining, wipedC, answered(at(wipedC, committed)),
 			change{promoteMember, Member{wipedC, true}}},
-		"a wiped server's old self goes": {threeVoters, wipedC, answered(at(wipedC, 0)), change{removeMember, Member{c, true}}},
-		"a live namesake stays":          {threeVoters, wipedC, answered(at(wipedC, 0), at(c, 0)), change{}},
-		"a dead member stays":            {threeVoters, a, answered(at(a, committed)), change{}},
-		"a new address is recorded":      {threeVoters, moved, answered(at(c, 0)), change{moveMember, Member{moved, true}}},
+		"a wiped server's old self goes":       {threeVoters, wipedC, answered(at(wipedC, 0)), change{removeMember, Member{c, true}}},
+		"a removed voter is told so":           {threeVoters[:2], c, answered(report{ID: c.ID, Voter: true}), change{dismissServer, Member{Server: c}}},
+		"and takes nobody's place":             {joining, c, answered(report{ID: c.ID, Voter: true}), change{dismissServer, Member{Server: c}}},
+		"nor one that has yet to read its log": {threeVoters[:2], c, answered(report{ID: c.ID, Starting: true}), change{}},
+		"a live namesake stays":                {threeVoters, wipedC, answered(at(wipedC, 0), at(c, 0)), change{}},
+		"a dead member stays":                  {threeVoters, a, answered(at(a, committed)), change{}},
+		"a new address is recorded":            {threeVoters, moved, answered(at(c, 0)), change{moveMember, Member{moved, true}}},
 	} {
 		if got, _ := nextChange(test.members, []Server{test.visible}, test.reports, committed); got != test.want {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)

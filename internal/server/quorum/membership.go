@@ -44,7 +44,7 @@ type change struct {
 func nextChange(members []Member, visible []Server, reports reports, committed uint64) (change, bool) {
 	for _, server := range visible {
 		r := reports[server.ID]
-		if r == nil {
+		if r == nil || r.Starting {
 			continue
 		}
 		if r.Voter && !slices.ContainsFunc(members, func(m Member) bool { return m.ID == server.ID }) {

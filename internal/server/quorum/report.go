@@ -28,6 +28,8 @@ type report struct {
 	Leading    bool   `msgpack:"d"`
 	Candidate  bool   `msgpack:"n"`
 	Leaderless bool   `msgpack:"x"`
+	// Starting says that Raft does not run yet, so the rest is unknown.
+	Starting bool `msgpack:"w"`
 	// Voter says that its own log gives it a vote.
 	Voter    bool `msgpack:"v"`
 	DiskFull bool `msgpack:"f"`
@@ -51,7 +53,8 @@ func (q *Quorum) report() *report {
 	if r.ClusterID == "" {
 		r.Plan = stored.Plan
 	}
-	if node := q.raft(); node != nil {
+	node := q.raft()
+	if r.Starting = node == nil; !r.Starting {
 		state := node.State()
 		r.Leading, r.Candidate, r.Leaderless = state == raft.Leader, state == raft.Candidate, q.leaderless(node)
 		r.Term, r.LastIndex, r.Applied = node.CurrentTerm(), node.LastIndex(), node.AppliedIndex()

@@ -34,6 +34,7 @@ type store struct {
 	*raftboltdb.BoltStore
 	path      string
 	snapshots *snapshots
+	end       *logEnd
 	disk      *disk
 	// stopping ends the wait for room.
 	stopping <-chan struct{}
@@ -65,7 +66,10 @@ func (d *Directory) openStore(log hclog.Logger) (s *store, err error) {
 		return nil, fmt.Errorf("open %s: %w", s.path, err)
 	}
 	s.disk = newDisk(s.path, log)
-	if err = errors.Join(s.check(keys), durable.SyncDir(dir)); err != nil {
+	if s.end, err = openLogEnd(filepath.Join(dir, endFile)); err == nil {
+		err = errors.Join(s.check(keys), durable.SyncDir(dir))
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -98,8 +102,13 @@ func (s *store) check(keys map[string][]string) error {
 		}
 		covered = max(covered, index)
 	}
+	if reached := s.end.index; covered < reached {
+		return durable.Damaged(s.path, "it ends at entry %d, and had reached %d", covered, reached)
+	}
 	return nil
 }
+
+func (s *store) Close() error { return errors.Join(s.BoltStore.Close(), s.end.close()) }
 
 func (s *store) damaged(format string, args ...any) error {
 	err := durable.Damaged(s.path, format, args...)
@@ -122,7 +131,18 @@ func (s *store) StoreLogs(entries []*raft.Log) error {
 		summed[i].Extensions = sumOf(entry)
 	}
 	defer s.disk.look()
-	return s.BoltStore.StoreLogs(summed)
+	if err := s.BoltStore.StoreLogs(summed); err != nil {
+		return err
+	}
+	s.end.raise(entries[len(entries)-1].Index)
+	return nil
+}
+
+func (s *store) DeleteRange(first, last uint64) error {
+	if err := s.end.forget(first, last); err != nil {
+		return err
+	}
+	return s.BoltStore.DeleteRange(first, last)
 }
 
 func (s *store) GetLog(index uint64, entry *raft.Log) error {
