@@ -69,6 +69,8 @@ func simulatedState(task *transport.Assignment) api.TaskState {
 
 func (n *berthNode) Prepare(context.Context, *transport.Prepare) error { return nil }
 
+func (n *berthNode) Running() []transport.Running { return nil }
+
 func (n *berthNode) Leased([]uint64, uptime.Instant) {}
 
 func (n *berthNode) WriteLogs(context.Context, uint64, api.LogOptions, io.Writer) error { return nil }

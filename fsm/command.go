@@ -39,6 +39,7 @@ type Command struct {
 	Reports     []Report         `msgpack:"reports,omitempty"`
 	Nodes       []NodeUpdate     `msgpack:"nodes,omitempty"`
 	Checkpoints []CheckpointCall `msgpack:"checkpoints,omitempty"`
+	Epoch       *EpochNews       `msgpack:"epoch,omitempty"`
 }
 
 // Result is what a command did. A command that fails changes nothing.

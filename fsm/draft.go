@@ -38,7 +38,7 @@ func (d *draft) applyEntry(entry Entry) Result {
 	if err != nil {
 		return Result{Err: err}
 	}
-	if c.Leader.Term != entry.Term && (c.Plan != nil || c.Reports != nil || c.Nodes != nil || c.Checkpoints != nil) {
+	if c.Leader.Term != entry.Term && (c.Plan != nil || c.Reports != nil || c.Nodes != nil || c.Checkpoints != nil || c.Epoch != nil) {
 		return Result{Err: ErrStaleTerm}
 	}
 	c.Leader.Term = entry.Term
@@ -69,6 +69,8 @@ func (d *draft) apply(c *Command, index uint64) (result Result) {
 		d.applyReports(c.Reports)
 	case c.Nodes != nil:
 		d.updateNodes(c.Nodes)
+	case c.Epoch != nil:
+		d.takeEpochNews(c.Epoch)
 	default:
 		result.Err = errors.New("the command has no operation")
 	}

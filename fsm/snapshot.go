@@ -19,6 +19,7 @@ type snapshotHeader struct {
 	ClusterID string `msgpack:"cluster"`
 	Revision  uint64 `msgpack:"revision"`
 	Index     uint64 `msgpack:"index"`
+	Epochs    epochs `msgpack:"epochs"`
 }
 
 // snapshotItem has one record. A Template comes before the first task that needs it, unless it is its workload's current one.
@@ -50,7 +51,7 @@ func (v *View) WriteSnapshot(w io.Writer) error {
 	out := bufio.NewWriterSize(w, 64<<10)
 	encoder := newEncoder(out)
 	defer msgpack.PutEncoder(encoder)
-	if err := encoder.Encode(snapshotHeader{FormatVersion, v.clusterID, v.revision, v.index}); err != nil {
+	if err := encoder.Encode(snapshotHeader{FormatVersion, v.clusterID, v.revision, v.index, v.epochs}); err != nil {
 		return err
 	}
 	for item := range v.snapshotItems() {
@@ -113,7 +114,7 @@ func (f *FSM) Restore(r io.Reader) error {
 		return fmt.Errorf("the snapshot is in format %d, and this berth reads format %d", header.Format, FormatVersion)
 	}
 	l := loader{draft: emptyView().draft()}
-	l.clusterID, l.revision, l.index = header.ClusterID, header.Revision, header.Index
+	l.clusterID, l.revision, l.index, l.epochs = header.ClusterID, header.Revision, header.Index, header.Epochs
 	for count := 1; ; count++ {
 		var item snapshotItem
 		err := decoder.Decode(&item)

@@ -139,10 +139,10 @@ func (d *draft) indexTask(old, next *Task) {
 	}
 	switch wasLive, isLive := old != nil && old.Live(), next != nil && next.Live(); {
 	case isLive && !wasLive:
-		d.liveTasks++
+		d.countLive(next, 1)
 		d.editUsage(next.Node).Add(next.Template.Request, next.Binding)
 	case wasLive && !isLive:
-		d.liveTasks--
+		d.countLive(old, -1)
 		d.editUsage(old.Node).Remove(old.Template.Request, old.Binding)
 	}
 }

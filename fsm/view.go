@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"strconv"
@@ -19,6 +20,7 @@ var storedKinds = [...]api.Kind{
 type View struct {
 	clusterID       string
 	revision, index uint64
+	epochs          epochs
 
 	kinds       [len(storedKinds)]table[stored]
 	byWorkload  taskIndex // every task
@@ -34,7 +36,8 @@ type View struct {
 	nodeNames table[string]  // by node id
 	owned     table[address] // by owner: see ownedKeys
 	spared    table[address] // those with no owner left, which a Commit keeps from being deleted
-	liveTasks int
+
+	liveTasks, unknownTasks int
 }
 
 func emptyView() *View { return &View{byWorkload: newTaskIndex(), byNode: newTaskIndex()} }
@@ -73,7 +76,8 @@ func (v *View) Get(kind api.Kind, namespace, name string) Record {
 		return v.objects(kind).get(api.Key(namespace, name))
 	}
 	if workload, id, ok := api.ParseTaskName(name); ok {
-		if t := v.byWorkload.get(api.Key(namespace, workload), id); t != nil && t.Name() == name {
+		key := api.Key(namespace, workload)
+		if t := cmp.Or(v.byWorkload.get(key, id), v.byWorkload.get(key+unknownSuffix, id)); t != nil && t.Name() == name {
 			return t
 		}
 	}

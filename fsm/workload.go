@@ -20,6 +20,8 @@ type Template struct {
 	UID        types.UID `msgpack:"uid"`
 	Generation int64     `msgpack:"generation"`
 	JSON       []byte    `msgpack:"spec"`
+	// Unknown marks the remnant that a node gave of a task which a restore forgot. Its Key is no workload's.
+	Unknown bool `msgpack:"unknown,omitempty"`
 
 	Key     string             `msgpack:"-"`
 	Spec    *api.WorkloadSpec  `msgpack:"-"`
@@ -42,6 +44,9 @@ func (t *Template) derive() error {
 	t.Key, t.RunHash, t.Memory = api.Key(t.Namespace, t.Workload), t.Spec.RunHash(), t.Spec.Resources.Memory.Value()
 	t.Request = placement.NewRequest(t.Namespace, t.Workload, t.Spec)
 	t.labels = map[string]string{api.WorkloadLabel: t.Workload}
+	if t.Unknown {
+		t.Key, t.labels[api.UnknownLabel] = t.Key+unknownSuffix, "true"
+	}
 	return nil
 }
 

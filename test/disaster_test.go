@@ -88,7 +88,7 @@ func everyServerIsLost(t *testing.T, book *runbook) {
 	}
 	c.Apply(harness.Sleeper("next", 1, "resources: {capacity: 1}", "secretEnv: {PASSWORD: db/password}"))
 	awaitSaying(t, c, "why next", `capacity\s+1 of 1`)
-	awaitSaying(t, c, "status", "1 running task")
+	awaitSaying(t, c, "status", "does not know: 1")
 	requireUndisturbed(t, c, "unknown", unknown)
 	if listed := book.follow(t, c, "After a restore or recovery", fresh[0]); !strings.Contains(listed, unknown[0].Env["BERTH_TASK"]) {
 		t.Errorf("the unknown task is not in:\n%s", listed)

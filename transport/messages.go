@@ -16,6 +16,22 @@ type NodeMessage struct {
 	Endpoints  *EndpointsQuery `msgpack:"e,omitempty"`
 	Checkpoint *CheckpointCall `msgpack:"c,omitempty"`
 	Receipt    *Receipt        `msgpack:"p,omitempty"`
+	// Running goes in the first message of a session, from a node that has had no assignments in the cluster's epoch.
+	Running []Running `msgpack:"u,omitempty"`
+}
+
+// MaxRunning bounds NodeMessage.Running.
+const MaxRunning = 16384
+
+// Running is enough of a task for a state that has forgotten it to keep its room.
+type Running struct {
+	ID        uint64       `msgpack:"i"`
+	Namespace string       `msgpack:"n"`
+	Workload  string       `msgpack:"w"`
+	Index     int32        `msgpack:"x"`
+	Binding   *api.Binding `msgpack:"b"`
+	// Spec is a remnant of an api.WorkloadSpec, in JSON.
+	Spec []byte `msgpack:"s"`
 }
 
 // Renewal renews a node's lease, and carries what changes too often to store.
@@ -97,6 +113,10 @@ type Assignment struct {
 	Stop api.StopReason `msgpack:"s"`
 	// GraceSeconds, if set, replaces the spec's stop.grace.
 	GraceSeconds *int64 `msgpack:"c"`
+	// Inherited marks a task of an earlier epoch, which may have ended since. Unknown marks one that the
+	// state has only from the node's own account, so its template is a remnant.
+	Inherited bool `msgpack:"h,omitempty"`
+	Unknown   bool `msgpack:"u,omitempty"`
 }
 
 // Gang tells a member where the others are.

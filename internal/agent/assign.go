@@ -15,6 +15,8 @@ type template struct {
 	namespace, workload string
 	spec                api.WorkloadSpec
 	secrets             map[string]map[string][]byte
+	// remnant is what each task's note keeps of the spec, in JSON.
+	remnant []byte
 	// unreadable is set for a spec that this agent does not wholly understand, and so must not start.
 	unreadable error
 }
@@ -25,6 +27,7 @@ func parseTemplate(from *transport.Template) *template {
 		t.spec = api.WorkloadSpec{}
 		_ = json.Unmarshal(from.Spec, &t.spec) // the part that it knows serves a task that already runs
 	}
+	t.remnant, _ = json.Marshal(t.spec.Remnant(), json.Deterministic(true)) // it was decoded from JSON
 	return t
 }
 
@@ -45,7 +48,7 @@ func (a *agent) Assign(message *transport.Assignments) {
 			a.log.Error("the leader sent a task without its spec", "task", assignment.ID)
 			continue
 		}
-		changed = append(changed, a.assign(assignment, templates[assignment.Template], now))
+		changed = append(changed, a.assign(assignment, templates[assignment.Template], message.Full, now))
 	}
 	for _, id := range message.Removed {
 		if t := a.tasks[id]; t != nil {
@@ -64,14 +67,15 @@ func (a *agent) Assign(message *transport.Assignments) {
 	}
 }
 
-func (a *agent) assign(assignment transport.Assignment, template *template, now uptime.Instant) *task {
-	t := a.tasks[assignment.ID]
-	if t == nil {
+// assign lets a full set lower the generation, which a restored state may have from before.
+func (a *agent) assign(assignment transport.Assignment, template *template, full bool, now uptime.Instant) *task {
+	t, held := a.tasks[assignment.ID]
+	if !held {
 		t = a.newTask(assignment.ID)
 	} else if t.order == nil {
 		t.life.resume(now) // nobody has probed it since the last agent went
 	}
-	if t.order != nil && assignment.Generation < t.order.Generation {
+	if t.order != nil && !full && assignment.Generation < t.order.Generation {
 		return t
 	}
 	t.order, t.abandoned, t.reported = &order{assignment, template}, false, api.TaskState{}
@@ -79,6 +83,10 @@ func (a *agent) assign(assignment transport.Assignment, template *template, now 
 	close(t.reordered)
 	t.reordered = make(chan struct{})
 	t.life.Rules = rulesOf(&template.spec)
+	t.account = transport.Running{
+		ID: t.id, Namespace: template.namespace, Workload: template.workload, Index: assignment.Index, Binding: assignment.Binding, Spec: template.remnant,
+	}
+	t.endIfForgotten(&assignment, held, now)
 	t.life.countFrom(assignment.PriorAttempts, assignment.Attempt, now)
 	if assignment.Stop != "" {
 		delay, grace := t.life.Rules.StopDelay, t.life.Rules.Grace

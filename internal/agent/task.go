@@ -29,10 +29,11 @@ func (o *order) binding() *api.Binding { return cmp.Or(o.Binding, &api.Binding{}
 
 // task is a life and the things that serve it. The agent's lock guards it.
 type task struct {
-	id     uint64
-	life   life
-	intake intake
-	user   *keeper.User
+	id      uint64
+	life    life
+	intake  intake
+	user    *keeper.User
+	account transport.Running
 	// order is nil until the leader has confirmed the task to this agent. Nothing starts or is reported until then.
 	order     *order
 	abandoned bool
@@ -66,10 +67,11 @@ const noteVersion = 1
 
 // note is what the keeper stores of a task. It has nothing of the environment, the Secrets or the output.
 type note struct {
-	Version int          `msgpack:"version"`
-	Life    life         `msgpack:"life"`
-	User    *keeper.User `msgpack:"user"`
-	Intake  intake       `msgpack:"intake"`
+	Version int               `msgpack:"version"`
+	Life    life              `msgpack:"life"`
+	User    *keeper.User      `msgpack:"user"`
+	Intake  intake            `msgpack:"intake"`
+	Account transport.Running `msgpack:"account"`
 }
 
 func (t *task) restore(data []byte) error {
@@ -78,13 +80,13 @@ func (t *task) restore(data []byte) error {
 	if stored.Version > noteVersion {
 		return fmt.Errorf("it has format %d, from a newer berth; this one reads %d", stored.Version, noteVersion)
 	}
-	t.life, t.user, t.intake = stored.Life, stored.User, stored.Intake
+	t.life, t.user, t.intake, t.account = stored.Life, stored.User, stored.Intake, stored.Account
 	return err
 }
 
 // tell sends the keeper a request, with the task's note if that has changed, so that the two never disagree.
 func (a *agent) tell(t *task, request keeper.Request) {
-	data, _ := msgpack.Marshal(note{noteVersion, t.life, t.user, t.intake}) // plain values always encode
+	data, _ := msgpack.Marshal(note{noteVersion, t.life, t.user, t.intake, t.account}) // plain values always encode
 	if !bytes.Equal(data, t.noted) {
 		t.noted, request.Note = data, data
 	}
@@ -131,7 +133,7 @@ func (a *agent) drive(t *task) {
 
 func (a *agent) mayStart(t *task) bool {
 	leased := !t.life.Rules.Exclusive || a.leases[t.id] > uptime.Now()
-	return t.order != nil && t.order.Intake != api.IntakeQuiesce && leased && a.hasRoom(t)
+	return t.order != nil && !t.order.Unknown && t.order.Intake != api.IntakeQuiesce && leased && a.hasRoom(t)
 }
 
 // hasRoom is false for a new task while one that the leader has given up may still hold its memory, ports or devices.
@@ -162,7 +164,7 @@ func (a *agent) report(t *task) {
 		return // it is about to run
 	}
 	state.Generation, state.Quiesced = t.order.Generation, t.intake.quiesced()
-	if t.life.failed() {
+	if t.life.failed() && !t.order.Unknown { // without its Secrets, they could not be hidden
 		if t.outputOf != state.Attempt {
 			t.output, t.outputOf = lastLines(a.layout.Logs, t.id, state.Attempt, t.order.secrets), state.Attempt
 		}

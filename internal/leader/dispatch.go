@@ -144,6 +144,7 @@ func (b *batcher) add(t *fsm.Task) {
 	assignment := transport.Assignment{
 		ID: t.ID, Template: position, Generation: t.Generation, Index: t.Index, Binding: t.Binding,
 		PriorAttempts: t.PriorAttempts, Attempt: t.State.Attempt, Intake: t.Intake, Stop: t.Stop, GraceSeconds: t.GraceSeconds,
+		Inherited: t.ID < api.EpochStart(b.view.Epoch()), Unknown: t.Template.Unknown,
 	}
 	if b.bytes += assignmentBytes; t.Gang != 0 {
 		assignment.Gang = b.gang(t)

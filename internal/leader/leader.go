@@ -68,7 +68,7 @@ func (l *Leader) Run(ctx context.Context) error {
 	defer l.fleet.close()
 	defer close(l.done)
 	group, groupCtx := errgroup.WithContext(ctx)
-	for _, loop := range []func(context.Context) error{l.plan, l.judge, l.dispatch, l.storeReports, l.prepare, l.storeReceipts, l.narrate} {
+	for _, loop := range []func(context.Context) error{l.plan, l.judge, l.dispatch, l.storeReports, l.prepare, l.storeReceipts, l.narrate, l.waitOutLeases} {
 		group.Go(func() error { return loop(groupCtx) })
 	}
 	if err := group.Wait(); ctx.Err() == nil {
@@ -82,11 +82,12 @@ func (l *Leader) Events() *events.Ring { return l.events }
 
 // Warnings says what an operator should know of the fleet.
 func (l *Leader) Warnings() []string {
+	warnings := epochWarnings(l.config.State.View())
 	if held := l.heldNodes.Load(); held > 0 {
-		return []string{fmt.Sprintf("over a third of the nodes died at once, so their tasks are replaced slowly, and those of %d nodes still wait; "+
-			"check the network, or delete the Nodes that are gone for good", held)}
+		warnings = append(warnings, fmt.Sprintf("over a third of the nodes died at once, so their tasks are replaced slowly, and those of %d nodes still wait; "+
+			"check the network, or delete the Nodes that are gone for good", held))
 	}
-	return nil
+	return warnings
 }
 
 // propose fails if the command did not take effect, which ends the term: what the loops remember may no longer hold.

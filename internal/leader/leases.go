@@ -36,7 +36,7 @@ func (l *Leader) grantLeases(s *session) {
 				lease.Tasks = append(lease.Tasks, t.ID)
 			}
 		}
-		if len(lease.Tasks) == 0 || lease.Sequence == 0 {
+		if len(lease.Tasks) == 0 || lease.Sequence == 0 || l.config.State.View().LeasesInDoubt() {
 			continue
 		}
 		// A later leader counts from its own start, which the proof shows to be after the node sent the renewal.

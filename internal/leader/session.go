@@ -79,6 +79,9 @@ func (l *Leader) ServeSession(peer transport.Peer, channel *transport.LeaderSess
 			s.member.session, s.member.connected = nil, false
 		}
 	})
+	if err := l.hearOut(s, channel); err != nil {
+		return err
+	}
 	go func() {
 		defer s.end()
 		l.send(s, channel)
@@ -254,7 +257,7 @@ func (l *Leader) send(s *session, channel *transport.LeaderSession) {
 func endpoints(view *fsm.View, node string, query *transport.EndpointsQuery) *transport.EndpointsAnswer {
 	answer := &transport.EndpointsAnswer{ID: query.ID}
 	asker := view.TaskOn(node, query.Task)
-	if asker == nil || !asker.Live() || view.Workload(api.Key(asker.Template.Namespace, query.Workload)) == nil {
+	if asker == nil || !asker.Live() || asker.Template.Unknown || view.Workload(api.Key(asker.Template.Namespace, query.Workload)) == nil {
 		return answer
 	}
 	answer.Found = true

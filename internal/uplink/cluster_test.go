@@ -238,6 +238,8 @@ func startNode(t *testing.T, config Config) *testNode {
 func (n *testNode) Assign(a *transport.Assignments) { n.assigned <- a }
 func (n *testNode) Vitals() (*float64, *int64)      { return new(0.25), nil }
 
+func (n *testNode) Running() []transport.Running { return []transport.Running{{ID: 7}} }
+
 func (n *testNode) Leased(_ []uint64, until uptime.Instant) { n.leased <- until }
 
 func (n *testNode) Prepare(_ context.Context, p *transport.Prepare) error {

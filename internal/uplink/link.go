@@ -37,6 +37,8 @@ type Node interface {
 	Prepare(context.Context, *transport.Prepare) error
 	// Leased lets these exclusive tasks, which may not be assigned yet, run until then.
 	Leased(tasks []uint64, until uptime.Instant)
+	// Running describes the tasks that have a process and are not exclusive.
+	Running() []transport.Running
 	// Vitals is called for each renewal, and must be quick.
 	Vitals() (load *float64, freeMemory *int64)
 }

@@ -1,12 +1,15 @@
 package uplink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/internal/uptime"
 	"berth.dev/berth/transport"
 )
@@ -48,6 +51,7 @@ type session struct {
 	renewed  renewalTimes
 
 	// These are run's.
+	running    []transport.Running
 	renewals   uint64
 	unanswered int
 	sentFacts  uint64
@@ -67,6 +71,9 @@ func (l *Link) serve(ctx context.Context, node Node, c *connection) (next *conne
 	}
 	l.log.Info("connected to the leader", "address", c.leader)
 	s := &session{connection: c, link: l, node: node, opened: make(chan struct{}), receipts: make(chan *transport.Receipt)}
+	if l.store.revision < api.EpochStart(l.store.identity.Epoch) {
+		s.running = newest(node.Running())
+	}
 	began := time.Now()
 	live, end := context.WithCancelCause(context.Background())
 	finished := make(chan struct{})
@@ -96,6 +103,18 @@ func (l *Link) serve(ctx context.Context, node Node, c *connection) (next *conne
 	return next, from, nil
 }
 
+// newest keeps as many tasks as fit in a message. A restored state is least likely to know those.
+func newest(running []transport.Running) []transport.Running {
+	slices.SortFunc(running, func(a, b transport.Running) int { return cmp.Compare(b.ID, a.ID) })
+	size := 0
+	for i, task := range running {
+		if size += len(task.Spec); i == transport.MaxRunning || size > transport.MaxFrame/4 {
+			return running[:i]
+		}
+	}
+	return running
+}
+
 // run sends until the session is over or ctx ends.
 func (s *session) run(ctx, live context.Context) (next *connection, err error) {
 	renew, patience := time.NewTicker(transport.RenewEvery), firstPatience
@@ -107,7 +126,7 @@ func (s *session) run(ctx, live context.Context) (next *connection, err error) {
 			next = <-found
 		}
 	}()
-	err = s.flush(&transport.NodeMessage{Boot: s.link.boot, Renewal: s.renewal()})
+	err = s.flush(&transport.NodeMessage{Boot: s.link.boot, Renewal: s.renewal(), Running: s.running})
 	s.rememberServers()
 	for err == nil {
 		select {

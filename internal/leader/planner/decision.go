@@ -133,7 +133,9 @@ func (p *Planner) fate(d *decision, t *fsm.Task) (reason api.StopReason, now boo
 	case placement.NodeRevoked, placement.Trust, placement.WorkloadRevoked:
 		return api.StopRevoked, true
 	case placement.GPU, placement.Capabilities:
-		return api.StopMisplaced, true
+		if !t.Template.Unknown { // it may be heard of before its node's facts are
+			return api.StopMisplaced, true
+		}
 	}
 	if !current && (w.Spec().Mode == api.ModeBatch || spec.Mode == api.ModeBatch) {
 		return api.StopUpdated, true

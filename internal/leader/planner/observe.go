@@ -54,8 +54,12 @@ func sides[T fsm.Record](change fsm.Change) (old, current T) {
 }
 
 func (p *Planner) observeTask(old, t *fsm.Task) {
+	if old == nil && t.Template.Unknown {
+		p.engine.Add(t.Claim())
+		p.dirty.add(t.Template.Key)
+	}
 	if old == nil {
-		return // this planner made it, and the engine has held its claim since then
+		return // otherwise this planner made it, and the engine has held its claim since then
 	}
 	key := old.Template.Key
 	ended := old.Live() && (t == nil || !t.Live())
