@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -177,7 +178,7 @@ func committedExit(t *testing.T, dataDir string) (found bool) {
 		var record keeper.Record
 		if bucket := tx.Bucket([]byte("records.v1")); bucket != nil {
 			_, value := bucket.Cursor().First()
-			found = msgpack.Unmarshal(value, &record) == nil && record.Exit != nil
+			found = msgpack.Unmarshal(value[min(len(value), crc32.Size):], &record) == nil && record.Exit != nil
 		}
 		return nil
 	}))

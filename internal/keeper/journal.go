@@ -14,6 +14,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"berth.dev/berth/internal/durable"
+	"berth.dev/berth/internal/durable/boltfile"
 	"berth.dev/berth/internal/uptime"
 )
 
@@ -40,10 +41,10 @@ type journal struct {
 
 // openJournal reads the records of earlier keepers. What ran under them is lost.
 func openJournal(path string, log hclog.Logger) (*journal, error) {
-	if _, err := durable.CheckBolt(path); err != nil {
+	if _, err := boltfile.Check(path); err != nil {
 		return nil, explainJournal(path, err)
 	}
-	db, err := bolt.Open(path, 0o600, durable.BoltOptions())
+	db, err := bolt.Open(path, 0o600, boltfile.Options())
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}

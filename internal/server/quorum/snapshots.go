@@ -126,5 +126,7 @@ func (s sink) Close() error {
 }
 
 func (s sink) removeUnfinished() error {
-	return os.RemoveAll(filepath.Join(s.snapshots.path, s.ID()+unfinished))
+	dir := filepath.Join(s.snapshots.path, s.ID()+unfinished)
+	_ = os.Truncate(filepath.Join(dir, "state.bin"), 0) // The library leaves it open, which would hold its room.
+	return os.RemoveAll(dir)
 }

@@ -15,6 +15,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"berth.dev/berth/internal/durable"
+	"berth.dev/berth/internal/durable/boltfile"
 )
 
 const (
@@ -49,7 +50,7 @@ func (d *Directory) openStore(log hclog.Logger) (s *store, err error) {
 		return nil, err
 	}
 	s = &store{path: filepath.Join(dir, logFile), onDamage: func(error) {}}
-	keys, err := durable.CheckBolt(s.path)
+	keys, err := boltfile.Check(s.path)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +62,7 @@ func (d *Directory) openStore(log hclog.Logger) (s *store, err error) {
 	if s.snapshots, err = openSnapshots(dir, s, newQuietLog(log.Named("raft"))); err != nil {
 		return nil, err
 	}
-	s.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: s.path, MsgpackUseNewTimeFormat: true, BoltOptions: durable.BoltOptions()})
+	s.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: s.path, MsgpackUseNewTimeFormat: true, BoltOptions: boltfile.Options()})
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", s.path, err)
 	}

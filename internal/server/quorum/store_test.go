@@ -17,6 +17,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/durable"
+	"berth.dev/berth/internal/durable/boltfile"
 )
 
 // usedDirectory has a snapshot, and a log that goes beyond it.
@@ -33,7 +34,7 @@ func usedDirectory(t *testing.T) string {
 
 // dropLastEntry leaves a sound file, as a lost write or a wrong pointer to an old page would.
 func dropLastEntry(path string) error {
-	file, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: durable.BoltOptions()})
+	file, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: boltfile.Options()})
 	if err != nil {
 		return err
 	}
@@ -114,23 +115,21 @@ func TestATermWaitsForRoomAndACutSnapshotLeavesNothing(t *testing.T) {
 		t.Fatal("a snapshot larger than the disk gives", err)
 	}
 	_ = out.Cancel()
-	if left, _ := os.ReadDir(s.snapshots.path); len(left) > 0 {
-		t.Errorf("%s was left behind", left[0].Name())
+	if left, _ := os.ReadDir(s.snapshots.path); len(left) > 0 || s.disk.look() != nil {
+		t.Fatalf("the snapshot still takes room: %v", left)
 	}
 
+	c.must(s.Set([]byte("neighbour"), make([]byte, 1<<20))) // Each new term rewrites it.
 	filler := filepath.Join(path, "filler")
 	_ = os.WriteFile(filler, make([]byte, 12<<20), 0o600)
-	for i, size := uint64(1), 1<<20; size > 0; i++ { // use up the reserve
-		if s.StoreLog(&raft.Log{Index: i, Data: make([]byte, size)}) != nil {
-			size /= 2
-		}
+	for i := uint64(1); s.StoreLog(&raft.Log{Index: i, Data: make([]byte, 1<<17)}) == nil; i++ { // Use up the reserve.
 	}
 	if !errors.Is(s.disk.look(), ErrDiskFull) {
 		t.Error("the disk does not count as full")
 	}
 	s.stopping = t.Context().Done()
 	time.AfterFunc(roomRetry, func() { os.Remove(filler) })
-	c.must(s.SetUint64(bytes.Repeat([]byte("k"), 30_000), 5))
+	c.must(s.SetUint64([]byte(termKey), 5))
 	if _, err := os.Stat(filler); err == nil {
 		t.Error("the term found room at once, so nothing was tested")
 	}

@@ -1,4 +1,5 @@
-package durable
+// Package boltfile says how berth opens a bbolt file, and checks one for damage first.
+package boltfile
 
 import (
 	"bytes"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+
+	"berth.dev/berth/internal/durable"
 )
 
 // The layout of a bbolt file, which is in the machine's byte order.
@@ -32,18 +35,18 @@ const (
 
 var order = binary.NativeEndian
 
-// BoltOptions keep no list of free pages on disk, which saves writes, and leaves CheckBolt nothing else to check.
-func BoltOptions() *bbolt.Options {
+// Options keep no list of free pages on disk, which saves writes, and leaves Check nothing else to check.
+func Options() *bbolt.Options {
 	return &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
 }
 
-// CheckBolt reads the whole of a bbolt file that nobody has open, and gives the keys of each bucket.
+// Check reads the whole of a bbolt file that nobody has open, and gives the keys of each bucket.
 // A missing or empty file has none.
 //
 // Run it before bbolt opens the file. The library panics on a damaged page, in a goroutine of its own,
 // and answers a damaged meta page by silently dropping the last transaction.
 // A pointer that is changed to another sound page passes, and so does a changed key or value.
-func CheckBolt(path string) (keys map[string][]string, err error) {
+func Check(path string) (keys map[string][]string, err error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -55,32 +58,32 @@ func CheckBolt(path string) (keys map[string][]string, err error) {
 	if err != nil || info.Size() == 0 {
 		return nil, err
 	}
-	if keys, err = (&boltFile{ReaderAt: file}).check(uint64(info.Size())); err != nil {
-		return nil, Damaged(path, "%v", err)
+	if keys, err = (&pageFile{ReaderAt: file}).check(uint64(info.Size())); err != nil {
+		return nil, durable.Damaged(path, "%v", err)
 	}
 	return keys, nil
 }
 
-type boltFile struct {
+type pageFile struct {
 	io.ReaderAt
 	pageSize, pages uint64
 	used            map[uint64]bool
 }
 
-func (f *boltFile) check(size uint64) (map[string][]string, error) {
+func (f *pageFile) check(size uint64) (map[string][]string, error) {
 	f.used = map[uint64]bool{0: true, 1: true}
 	root, err := f.readMetas(size)
 	if err != nil {
 		return nil, err
 	}
 	keys := map[string][]string{}
-	buckets := treeWalk{boltFile: f, flags: bucketFlag, visit: func(name, header []byte) error {
+	buckets := treeWalk{pageFile: f, flags: bucketFlag, visit: func(name, header []byte) error {
 		if len(header) < bucketHeader {
 			return errors.New("a bucket is cut short")
 		}
 		bucket := string(name)
 		keys[bucket] = nil
-		entries := treeWalk{boltFile: f, visit: func(key, _ []byte) error {
+		entries := treeWalk{pageFile: f, visit: func(key, _ []byte) error {
 			keys[bucket] = append(keys[bucket], string(key))
 			return nil
 		}}
@@ -93,7 +96,7 @@ func (f *boltFile) check(size uint64) (map[string][]string, error) {
 }
 
 // readMetas checks both meta pages. Each lies within a sector, so a crash tears neither.
-func (f *boltFile) readMetas(size uint64) (root uint64, err error) {
+func (f *pageFile) readMetas(size uint64) (root uint64, err error) {
 	var newest uint64
 	for page := range uint64(2) {
 		meta := make([]byte, metaSize)
@@ -123,7 +126,7 @@ func (f *boltFile) readMetas(size uint64) (root uint64, err error) {
 
 // treeWalk visits the entries of one B+tree in order.
 type treeWalk struct {
-	*boltFile
+	*pageFile
 	flags uint32
 	visit func(key, value []byte) error
 	// last is the greatest key so far. separates says that it is a branch's, which the next key may equal.

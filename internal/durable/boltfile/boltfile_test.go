@@ -1,4 +1,4 @@
-package durable
+package boltfile
 
 import (
 	"bytes"
@@ -20,33 +20,13 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func TestEveryChangeToStoredJSONIsRefused(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "file.json")
-	check(t, WriteJSON(path, 1, &map[string]int{"epoch": 1234}))
-	whole, err := os.ReadFile(path)
-	check(t, err)
-	if value, err := ReadJSON[map[string]int](path, 1); err != nil || value["epoch"] != 1234 {
-		t.Fatal(value, err)
-	}
-	for at := range len(whole) - 1 {
-		flipped := bytes.Clone(whole)
-		flipped[at] ^= 1
-		for _, damaged := range [][]byte{flipped, whole[:at]} {
-			check(t, os.WriteFile(path, damaged, 0o600))
-			if _, err := ReadJSON[map[string]int](path, 1); !errors.Is(err, ErrDamaged) {
-				t.Errorf("%s gives %v", damaged, err)
-			}
-		}
-	}
-}
-
 const sampleKeys = 40
 
 func sampleKey(i int) []byte { return fmt.Appendf(nil, "key %03d", i) }
 
 // sampleBolt has a small bucket, an emptied one, and a tree with a branch and a value of several pages.
 func sampleBolt(t testing.TB) []byte {
-	path, options := filepath.Join(t.TempDir(), "db"), BoltOptions()
+	path, options := filepath.Join(t.TempDir(), "db"), Options()
 	options.PageSize, options.NoSync = minPageSize, true
 	db, err := bbolt.Open(path, 0o600, options)
 	check(t, err)
@@ -71,7 +51,7 @@ func sampleBolt(t testing.TB) []byte {
 }
 
 func checkBytes(data []byte) (keys map[string][]string, pages map[uint64]bool, err error) {
-	f := &boltFile{ReaderAt: bytes.NewReader(data)}
+	f := &pageFile{ReaderAt: bytes.NewReader(data)}
 	keys, err = f.check(uint64(len(data)))
 	return keys, f.used, err
 }
@@ -102,7 +82,7 @@ func TestDamageToABoltFileNeverReachesTheLibrary(t *testing.T) {
 		}
 		if passed++; redirected || at%minPageSize < 2*pageHeader+elementSize {
 			check(t, os.WriteFile(path, damaged, 0o600))
-			db, err := bbolt.Open(path, 0o600, BoltOptions())
+			db, err := bbolt.Open(path, 0o600, Options())
 			check(t, err)
 			check(t, db.Close())
 		}
@@ -112,7 +92,7 @@ func TestDamageToABoltFileNeverReachesTheLibrary(t *testing.T) {
 	}
 }
 
-func FuzzCheckBolt(f *testing.F) {
+func FuzzCheck(f *testing.F) {
 	f.Add(sampleBolt(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		keys, _, _ := checkBytes(data)
