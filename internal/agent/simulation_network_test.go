@@ -32,6 +32,7 @@ func (r *agentRun) newClient(config transport.NodeConfig) *simulatedClient {
 }
 
 func (*simulatedClient) ClusterID() string { return simulatedClusterID }
+func (*simulatedClient) Epoch() uint64     { return 0 }
 
 func (*simulatedClient) SendLogs(context.Context, string, uint64, func(context.Context, io.Writer) error) error {
 	return errors.ErrUnsupported
