@@ -46,7 +46,7 @@ func TestApplyChecksEachStartAgain(t *testing.T) {
 		t.Errorf("declined %v, want the overbooked, the suspect and the unknown", declined)
 	}
 
-	c.plan("web", WorkloadPlan{Stops: []Stop{{c.tasks("web")[0].ID, api.StopUpdated}}})
+	c.plan("web", WorkloadPlan{Stops: []Stop{{Task: c.tasks("web")[0].ID, Reason: api.StopUpdated}}})
 	if len(c.start("web", "n1")) != 1 {
 		t.Error("room was given out while its task was still stopping")
 	}

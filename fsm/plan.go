@@ -49,6 +49,8 @@ type Start struct {
 type Stop struct {
 	Task   uint64         `msgpack:"t"`
 	Reason api.StopReason `msgpack:"r"`
+	// Quiesced makes it void if the task has resumed since, and so has state that it has not put.
+	Quiesced bool `msgpack:"q,omitempty"`
 }
 
 // DrainProgress updates the drain that State.Revision names.
@@ -107,7 +109,9 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 		}
 	}
 	for _, stop := range p.Stops {
-		d.applyStop(d.byWorkload.get(p.Key, stop.Task), stop.Reason)
+		if t := d.byWorkload.get(p.Key, stop.Task); t != nil && (t.Quiesced() || !stop.Quiesced) {
+			d.applyStop(t, stop.Reason)
+		}
 	}
 	if w == nil {
 		return
@@ -139,8 +143,12 @@ func (d *draft) applyIntakes(p *WorkloadPlan) {
 			d.setIntake(t, api.IntakeQuiesce)
 		}
 	}
+	working := map[int32]bool{}
+	for t := range d.byWorkload.of(p.Key) {
+		working[t.Index] = working[t.Index] || d.PassesState(t) && !t.Quiesced()
+	}
 	for _, id := range p.Open {
-		if t := d.byWorkload.get(p.Key, id); t != nil {
+		if t := d.byWorkload.get(p.Key, id); t != nil && (t.Intake != api.IntakeHeld || !working[t.Index]) {
 			d.setIntake(t, api.IntakeOpen)
 		}
 	}
@@ -148,7 +156,7 @@ func (d *draft) applyIntakes(p *WorkloadPlan) {
 
 func (d *draft) applyStop(t *Task, reason api.StopReason) {
 	switch {
-	case t == nil || !t.Live():
+	case !t.Live():
 	case d.Node(t.Node).Liveness == api.Dead:
 		d.abandonTask(t, reason, "was lost")
 	case t.Stop == "" && reason != api.StopNodeLost: // a node that is back keeps its tasks

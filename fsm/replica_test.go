@@ -66,7 +66,7 @@ func scramble(c *cluster, rng *rand.Rand, steps int) {
 		},
 		func() {
 			if tasks := c.tasks(name()); len(tasks) > 0 {
-				c.plan(tasks[0].Template.Workload, WorkloadPlan{Stops: []Stop{{tasks[0].ID, api.StopUpdated}}, Forget: []uint64{tasks[0].ID}, Verdict: &Verdict{Waiting: "x", WaitingReason: "X"}})
+				c.plan(tasks[0].Template.Workload, WorkloadPlan{Stops: []Stop{{Task: tasks[0].ID, Reason: api.StopUpdated}}, Forget: []uint64{tasks[0].ID}, Verdict: &Verdict{Waiting: "x", WaitingReason: "X"}})
 			}
 		},
 		func() {

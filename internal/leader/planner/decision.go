@@ -54,7 +54,7 @@ type orders struct {
 }
 
 func (d *decision) stop(t *fsm.Task, reason api.StopReason) {
-	d.stops = append(d.stops, fsm.Stop{Task: t.ID, Reason: reason})
+	d.stops = append(d.stops, fsm.Stop{Task: t.ID, Reason: reason, Quiesced: t.Quiesced()})
 	delete(d.unclaimed, t.ID)
 }
 

@@ -130,3 +130,38 @@ func TestAnExclusiveIndexWaitsOutItsLease(t *testing.T) {
 		})
 	}
 }
+
+// handoverUnderCut has a handover whose new task is ready, and whose old one a stuck Commit has quiesced.
+func handoverUnderCut(t *testing.T) (w *world, abort func()) {
+	w = newWorld(t, 8)
+	w.apply("a", stateful(api.Handover, 1, "v1"))
+	w.apply("b", stateful(api.Cutover, 1, "deaf"))
+	w.run()
+	w.apply("a", stateful(api.Handover, 1, "v2"))
+	w.plan()
+	w.commit("c", specs{"a": stateful(api.Cutover, 1, "v3"), "b": stateful(api.Cutover, 1, "v3")})
+	w.plan()
+	w.giveReceipts()
+	for _, task := range w.live("a") {
+		state, _ := w.answer(task)
+		w.report(state, task)
+	}
+	w.want("a", "0:n1:v1/quiesce", "0:n1:v2/held")
+	return w, func() { w.do(&fsm.Command{Abort: &fsm.Abort{Namespace: "default", Commit: "c"}}) }
+}
+
+func TestAHandoverEndsAfterTheCommitThatInterruptedIt(t *testing.T) {
+	w, abort := handoverUnderCut(t)
+	w.run()
+	abort()
+	w.run()
+	w.want("a", "0:n1:v2")
+}
+
+func TestATaskThatHasJustResumedIsNotTakenForQuiesced(t *testing.T) {
+	w, abort := handoverUnderCut(t)
+	w.round(abort)
+	w.want("a", "0:n1:v1", "0:n1:v2/held")
+	w.run()
+	w.want("a", "0:n1:v2")
+}

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -23,7 +24,7 @@ func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 		case *fsm.Node:
 			nodesChanged = p.observeNode(sides[*fsm.Node](change)) || nodesChanged
 		case *fsm.Commit:
-			p.commits.add(record.Meta.Namespace)
+			p.observeCommit(sides[*fsm.Commit](change))
 		case *fsm.Secret:
 			p.touchAll(p.dependents[prerequisite{api.KindSecret, record.Key()}])
 		case *fsm.Revocation:
@@ -51,6 +52,15 @@ func sides[T fsm.Record](change fsm.Change) (old, current T) {
 	old, _ = change.Old.(T)
 	current, _ = change.New.(T)
 	return old, current
+}
+
+func (p *Planner) observeCommit(old, c *fsm.Commit) {
+	p.commits.add(cmp.Or(c, old).Meta.Namespace)
+	if old != nil && (c == nil || len(c.Quiesced) == 0) {
+		for _, key := range old.Quiesced {
+			p.dirty.add(key) // Apply let no handover release a task meanwhile
+		}
+	}
 }
 
 func (p *Planner) observeTask(old, t *fsm.Task) {

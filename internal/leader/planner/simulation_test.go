@@ -44,6 +44,9 @@ func simulate(t *testing.T, seed uint64) {
 		}
 	}
 
+	s.run()
+	s.checkNoneIsForgotten()
+
 	for n := range fsm.All[*fsm.Node](s.view(), "") {
 		s.uncordon(n.Key())
 		s.addNode(n.Key(), api.Inventory{CPU: "64"})
@@ -174,6 +177,20 @@ func (s simulation) checkCopies() {
 				s.t.Fatalf("%s and %s are two copies of an exclusive index", a.Name(), b.Name())
 			case working(a) && working(b) && a.Stop == "":
 				s.t.Fatalf("%s and %s both own one index's state", a.Name(), b.Name())
+			}
+		}
+	}
+}
+
+// checkNoneIsForgotten wants a reason for each closed intake, before news of the nodes makes the planner look at everything.
+func (s simulation) checkNoneIsForgotten() {
+	for w := range fsm.All[*fsm.Workload](s.view(), "") {
+		live := s.live(w.Meta.Name)
+		for _, task := range live {
+			alone := !slices.ContainsFunc(live, func(t *fsm.Task) bool { return t != task && t.Index == task.Index })
+			closed := task.Intake == api.IntakeQuiesce || task.Intake == api.IntakeHeld && w.Spec().Stateful() && w.Cut == nil
+			if closed && alone && s.view().Node(task.Node).Liveness != api.Dead {
+				s.t.Fatalf("%s is left %q", task.Name(), task.Intake)
 			}
 		}
 	}
