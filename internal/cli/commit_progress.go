@@ -23,6 +23,8 @@ const (
 	refusalLimit = 10
 	// countsEvery spaces the lines that only count ready tasks.
 	countsEvery = 500 * time.Millisecond
+	// probesEvery spaces the looks at why new tasks are not ready.
+	probesEvery = 2 * time.Second
 )
 
 // releaseFailure says that a committed change will not become active by itself.
@@ -49,6 +51,7 @@ type release struct {
 type rollout struct {
 	workload  *api.Workload
 	waiting   string
+	unready   string           // the last that was printed of a failing probe
 	failing   *api.Task        // the latest failure, of the newest generation that has one
 	tallies   map[int32]*tally // by index, in that generation
 	explained bool             // a failure has been printed with its output
@@ -98,6 +101,7 @@ func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Com
 			}
 		}
 	})
+	failures.Go(func() { r.explainProbes(watching, c) })
 	latest, err := c.AwaitCommit(watching, commit, r.progressed)
 	abort(nil)
 	failures.Wait()
@@ -185,6 +189,40 @@ func awaitedBy(status api.CommitStatus) string {
 		return "waiting for the new tasks to be ready"
 	}
 	return ""
+}
+
+// explainProbes says, until ctx ends, why the new tasks of the first few workloads that lag are not ready.
+func (r *release) explainProbes(ctx context.Context, c *client.Client) {
+	for ticks := time.Tick(probesEvery); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+		for _, workload := range r.lagging() {
+			tasks, _ := tasksOf(ctx, c, workload) // the next look may do better
+			i := slices.IndexFunc(tasks, func(t api.Task) bool {
+				return t.Spec.WorkloadGeneration == workload.Generation && t.Spec.Stop == "" && describeUnready(&t) != ""
+			})
+			r.mu.Lock()
+			if rollout := r.rollouts[workload.Name]; i >= 0 && rollout.unready != describeUnready(&tasks[i]) {
+				rollout.unready = describeUnready(&tasks[i])
+				r.app.progressf("%s: %s", workload.Name, rollout.unready)
+			}
+			r.mu.Unlock()
+		}
+	}
+}
+
+func (r *release) lagging() (workloads []*api.Workload) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(r.rollouts)) {
+		if w := r.rollouts[name].workload; w != nil && w.Spec.Ready != nil && w.Status.Ready < w.Status.Replicas && len(workloads) < maxTroubles {
+			workloads = append(workloads, w)
+		}
+	}
+	return workloads
 }
 
 func (r *release) taskEnded(task *api.Task) {

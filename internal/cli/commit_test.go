@@ -166,3 +166,13 @@ func TestHistoryRevertAndAudit(t *testing.T) {
 	f.State().View().Workload("default/c").Body = []byte("{}")
 	f.berth("audit", "").exits(exitFailed, "not sound", "link 6")
 }
+
+func TestCommitSaysWhyAProbeFails(t *testing.T) {
+	f := newFixture(t)
+	commit := f.berth("commit -f -", workloadYAML("web", "ready: {command: [check]}"))
+	f.decideNext("")
+	task := f.startTask("web", 0, api.TaskState{Phase: api.PhaseRunning, Attempt: 1, Unready: "no database"})
+	commit.awaitOutput("is not ready: no database")
+	f.report(task, runningState)
+	commit.exits(exitDone)
+}

@@ -63,10 +63,10 @@ func (a *app) printTroubles(ctx context.Context, c *client.Client, obj api.Objec
 		if replaced := i+1 < len(tasks) && tasks[i+1].Spec.Index == task.Spec.Index; replaced || whole && task.Spec.Stop != "" {
 			continue
 		}
-		if ready := meta.FindStatusCondition(task.Status.Conditions, api.ConditionReady); task.Status.Error != "" {
+		if unready := describeUnready(&task); task.Status.Error != "" {
 			troubles = append(troubles, describeEnd(&task)+quoteOutput(&task))
-		} else if task.Status.Phase == api.PhaseRunning && ready != nil && ready.Status == metav1.ConditionFalse && ready.Message != "" {
-			troubles = append(troubles, fmt.Sprintf("task %s on %s is not ready: %s", task.Name, task.Spec.Node, escape(ready.Message)))
+		} else if unready != "" {
+			troubles = append(troubles, unready)
 		}
 	}
 	for _, trouble := range troubles[:min(len(troubles), maxTroubles)] {
@@ -76,6 +76,15 @@ func (a *app) printTroubles(ctx context.Context, c *client.Client, obj api.Objec
 		a.printf("\nand %d more", more)
 	}
 	return err
+}
+
+// describeUnready is empty unless a running task's probe has said why it fails.
+func describeUnready(task *api.Task) string {
+	ready := meta.FindStatusCondition(task.Status.Conditions, api.ConditionReady)
+	if task.Status.Phase != api.PhaseRunning || ready == nil || ready.Status != metav1.ConditionFalse || ready.Message == "" {
+		return ""
+	}
+	return fmt.Sprintf("task %s on %s is not ready: %s", task.Name, task.Spec.Node, escape(ready.Message))
 }
 
 func (a *app) printExplanation(e *api.Explanation) error {
