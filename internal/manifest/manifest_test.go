@@ -132,6 +132,7 @@ func TestErrorsNameLineFieldAndCause(t *testing.T) {
 		{`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a"}`, "not valid YAML or JSON"},
 		{"apiVersion: berth.dev/v1\nkind: Task\nmetadata: {name: t}\nspec: {workload: w, node: n}\nstatus: {phase: running}", "status.attempt"},
 		{strings.Repeat("[", 100_000), "max depth of 64"},
+		{"a: " + strings.Repeat("[", MaxDepth+1) + strings.Repeat("]", MaxDepth+1), "depth of 64"},
 		{bomb, "aliases expand past the limit"},
 	} {
 		if _, err := read(test.text); err == nil || !strings.Contains(err.Error(), test.want) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,6 +27,7 @@ type cluster struct {
 	sessions  chan *leaderEnd
 	logs      chan io.ReadCloser
 	gossiped  chan string
+	epoch     atomic.Uint64
 
 	mu      sync.Mutex
 	id      string
@@ -54,7 +56,7 @@ func startCluster(t *testing.T, servers int) *cluster {
 		c.pools = append(c.pools, must(gossip.Start(gossip.Config{
 			Port: port, Key: c.secret.Membership().GossipKey, Join: c.addresses[:1], ServerID: id, OnChange: func(node string) { c.gossiped <- node },
 		})))
-		server := transport.NewServer(port, transport.ServerConfig{Secret: c.secret, ID: id, Name: id, ClusterID: c.clusterID})
+		server := transport.NewServer(port, transport.ServerConfig{Secret: c.secret, ID: id, Name: id, ClusterID: c.clusterID, Epoch: c.epoch.Load})
 		server.ServeNodes(transport.NodeHandlers{Route: func() transport.Route { return c.route(i) }, Enrol: c.enrol})
 	}
 	for i, port := range c.ports {
