@@ -72,7 +72,11 @@ func (a *app) initCluster(dir string, servers []string) error {
 	a.progressf("  on each server:  berth server --secret-file %s --join %s --expect %d", secretFileName, join, len(servers))
 	a.progressf("  on each node:    berth agent --token-file %s --join %s", tokenFileName, join)
 	a.progressf("  here:            berth --kubeconfig %s status", in(kubeconfigFileName))
-	return nil
+	token, err := transport.ReadToken(in(tokenFileName))
+	if err == nil {
+		a.progressf("\nThe token never expires. To end it: berth revoke token %s", token.ID())
+	}
+	return err
 }
 
 type clusterFile struct {

@@ -25,13 +25,17 @@ func (q *Quorum) Status(ctx context.Context) api.ClusterStatus {
 
 // Health says why this server is not a voter that could acknowledge a write, or is nil.
 func (q *Quorum) Health() error {
-	_, led := q.Leader()
-	switch self := q.report(); {
+	self := q.report()
+	var leader *report
+	if at, led := q.Leader(); led {
+		leader = q.survey(context.Background(), []Server{at}, askTimeout)[at.ID]
+	}
+	switch {
 	case self.ClusterID == "":
 		return fmt.Errorf("no cluster yet: %s", cmp.Or(*q.waiting.Load(), "the server is starting"))
-	case !led || self.Leaderless:
+	case leader == nil || !leader.Leading:
 		return errors.New("the server has no leader; see `berth status`")
-	case !self.Voter || self.Applied == 0 || self.Applied+promotionLag < q.raft().CommitIndex():
+	case !self.Voter || self.Applied == 0 || self.Applied+promotionLag < leader.Applied:
 		return errors.New("the server is catching up")
 	case self.DiskFull:
 		return ErrDiskFull
