@@ -189,7 +189,9 @@ func (n *nemesis) run(w *crew, faults int) {
 	n.awaitWholeQuorum()
 }
 
-func (n *nemesis) upTo(d time.Duration) time.Duration { return time.Duration(n.random.Int64N(int64(d))) }
+func (n *nemesis) upTo(d time.Duration) time.Duration {
+	return time.Duration(n.random.Int64N(int64(d)))
+}
 
 // begin aims at the leader more often than at any other member.
 func (n *nemesis) begin(number int, kind string) bool {
