@@ -9,6 +9,7 @@ import (
 	"hash/fnv"
 	"io"
 	"io/fs"
+	"math"
 	"math/bits"
 	"os"
 	"time"
@@ -62,6 +63,14 @@ func Check(path string) (keys map[string][]string, err error) {
 		return nil, durable.Damaged(path, "%v", err)
 	}
 	return keys, nil
+}
+
+// Used is how many bytes of a file bbolt has written, which grows it in much larger steps.
+// It may fail while a transaction commits.
+func Used(file io.ReaderAt) (int64, error) {
+	f := &pageFile{ReaderAt: file}
+	_, err := f.readMetas(math.MaxInt64)
+	return int64(f.pages * f.pageSize), err
 }
 
 type pageFile struct {

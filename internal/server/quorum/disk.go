@@ -13,12 +13,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
+
+	"berth.dev/berth/internal/durable/boltfile"
 )
 
 const (
 	// diskReserve is allocated beyond the end of the log, where nothing else can take it. Clients' writes
-	// stop when as much again is not free. Elections and tasks' reports go on, out of the reserve.
+	// stop when it cannot be, or diskMargin is not free. Elections and tasks' reports go on, out of the reserve.
 	diskReserve = 4 << 20
+	diskMargin  = 1 << 20
 	// diskInterval is how often the leader looks at the voters' disks.
 	diskInterval = time.Second
 )
@@ -66,30 +69,27 @@ func (d *disk) look() error {
 }
 
 func (d *disk) reserve() error {
-	info, err := os.Stat(d.path)
+	file, err := os.OpenFile(d.path, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
+	defer file.Close()
 	var space unix.Statfs_t
-	if err := unix.Statfs(d.path, &space); err != nil {
+	if err := unix.Fstatfs(int(file.Fd()), &space); err != nil {
 		return err
 	}
 	free := space.Bavail
 	if os.Geteuid() == 0 {
 		free = space.Bfree
 	}
-	if space.Blocks > 0 && free*uint64(space.Bsize) < diskReserve {
+	if space.Blocks > 0 && free*uint64(space.Bsize) < diskMargin {
 		return unix.ENOSPC
 	}
-	wanted := info.Size() + diskReserve
-	if wanted <= d.allocated {
-		return nil
-	}
-	file, err := os.OpenFile(d.path, os.O_WRONLY, 0)
-	if err != nil {
+	used, err := boltfile.Used(file)
+	if err != nil || used+diskReserve <= d.allocated {
 		return err
 	}
-	defer file.Close()
+	wanted := used + diskReserve + diskMargin
 	if err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, wanted); !noRoom(err) {
 		d.allocated = wanted
 	}

@@ -215,7 +215,7 @@ func (q *Quorum) replicating(peer raft.ServerID, term uint64) bool {
 // handOver passes leadership to another voter, if the others make a quorum without this server.
 func (q *Quorum) handOver() {
 	if voters := q.voters(); q.raft().State() == raft.Leader {
-		q.handOverTo(q.heir(q.survey(context.Background(), voters, electionAskTimeout).of(q.dir.lineage()), len(voters)))
+		q.handOverTo(q.heir(q.survey(context.Background(), voters, askTimeout).of(q.dir.lineage()), len(voters)))
 	}
 }
 
