@@ -2,14 +2,13 @@ package agent
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
@@ -79,15 +78,8 @@ func (s *simulation) snapshotOf(state *fsm.FSM) []byte {
 	return data.Bytes()
 }
 
-// checkReplica compares snapshots, and then records, which also shows what no snapshot has.
+// checkReplica compares snapshots, and then records, which shows what a snapshot leaves out.
 func (s *simulation) checkReplica(replica *fsm.FSM) {
-	records := func(view *fsm.View) (all []fsm.Record) {
-		for _, kind := range []api.Kind{api.KindNode, api.KindWorkload, api.KindTask, api.KindCommit} {
-			all = slices.AppendSeq(all, view.List(kind, "", ""))
-		}
-		return all
-	}
-	want, got := records(s.latest.View()), records(replica.View())
 	// The order of a map's keys in a snapshot is not fixed, so bytes are only counted.
 	census := func(state *fsm.FSM) (counts [256]int) {
 		for _, b := range s.snapshotOf(state) {
@@ -95,11 +87,19 @@ func (s *simulation) checkReplica(replica *fsm.FSM) {
 		}
 		return counts
 	}
-	sameBytes := census(s.latest) == census(replica)
-	if !sameBytes || !reflect.DeepEqual(want, got) {
-		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmp.Exporter(func(reflect.Type) bool { return true })); !sameBytes || diff != "" {
-			s.fail("replicas differ at index %d:\n%s", len(s.log), diff)
+	records := func(state *fsm.FSM) string {
+		var text strings.Builder
+		for _, kind := range []api.Kind{api.KindNode, api.KindWorkload, api.KindTask, api.KindCommit} {
+			for record := range state.View().List(kind, "", "") {
+				if err := json.NewEncoder(&text).Encode(record); err != nil {
+					s.fail("%v", err)
+				}
+			}
 		}
+		return text.String()
+	}
+	if want, got := records(s.latest), records(replica); want != got || census(s.latest) != census(replica) {
+		s.fail("replicas differ at index %d:\n%s", len(s.log), cmp.Diff(want, got))
 	}
 }
 
@@ -123,7 +123,7 @@ func (s *simulation) converged() error {
 			return fmt.Errorf("%s is not alive", m.name)
 		}
 		for id, p := range m.running {
-			if task := view.TaskOn(m.name, id); task == nil || !task.Serving() || p.spec.Stateful() && !p.open {
+			if task := view.TaskOn(m.name, id); task == nil || !task.Serving() || !p.open {
 				return fmt.Errorf("%s runs on %s, and is not at work", p.name(), m.name)
 			}
 		}

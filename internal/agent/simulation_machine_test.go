@@ -223,7 +223,7 @@ type simulatedProcess struct {
 	end      context.CancelFunc
 	record   keeper.Record
 	deadline uptime.Instant
-	// open is whether a stateful program takes in work.
+	// open is whether the program takes in work.
 	stopped, open bool
 }
 
@@ -242,9 +242,7 @@ func (m *simulatedMachine) start(o *order, command *keeper.Command) {
 	if o.spec.Mode == api.ModeBatch {
 		p.exitAfter(m.upTo(10*time.Second), keeper.Exit{})
 	}
-	if o.spec.Stateful() {
-		go p.obey()
-	}
+	go p.obey() // whatever the strategy, which can change under a running task
 }
 
 func (p *simulatedProcess) later(d time.Duration, step func()) {

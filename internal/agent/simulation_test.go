@@ -179,8 +179,7 @@ func (s *simulation) commit() {
 	version := fmt.Sprint("v", s.random.Uint32())
 	plan := api.CommitSpec{Deadline: "30s"}
 	for _, name := range []string{"a", "b"} {
-		marks := map[string]string{"version": version} // an empty map would be restored as nil, and be slow to compare
-		plan.Workloads = append(plan.Workloads, api.CommitWorkload{Name: name, Labels: marks, Annotations: marks, Spec: s.randomSpec(version)})
+		plan.Workloads = append(plan.Workloads, api.CommitWorkload{Name: name, Spec: s.randomSpec(version)})
 	}
 	s.put(&api.Commit{Namespace: "default", Name: version, Spec: plan})
 }

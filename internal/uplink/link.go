@@ -71,7 +71,7 @@ type Config struct {
 	Pool *gossip.Pool
 	// Servers are fixed addresses, for a node that does not gossip.
 	Servers []string
-	// NewClient, if set, stands in for the network.
+	// NewClient, if set, stands in for the network, and the link opens no socket.
 	NewClient func(transport.NodeConfig) Client
 
 	Logger hclog.Logger
@@ -180,7 +180,7 @@ func (l *Link) signal() {
 // Run keeps a session with the leader, from the first SetFacts on. When ctx ends it announces a restart
 // and returns nil. It returns an error only for what trying again cannot cure.
 func (l *Link) Run(ctx context.Context, node Node) error {
-	if l.config.DataDir != "" {
+	if l.config.DataDir != "" && l.config.NewClient == nil {
 		answering, stop := context.WithCancel(ctx)
 		defer stop()
 		go health.Serve(answering, l.config.DataDir, l.health, l.log)
