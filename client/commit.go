@@ -48,7 +48,7 @@ func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress f
 			return state.Commit, nil
 		}
 		if progress != nil && workloads == nil && state.Commit.Status.Phase == api.CommitActivating {
-			workloads = pump(ctx, c.followWorkloads(ctx, commit))
+			workloads = pump(ctx, c.followWorkloads(ctx, commit)...)
 		}
 		select {
 		case next := <-commits:
@@ -67,28 +67,32 @@ func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress f
 	}
 }
 
-// followWorkloads yields each state of the workloads in a plan.
-func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) iter.Seq2[*api.Workload, error] {
-	return func(yield func(*api.Workload, error) bool) {
-		var options ListOptions
-		names := map[string]bool{}
-		for _, w := range plan.Spec.Workloads {
-			names[w.Name] = true
-		}
-		all := plan.Spec.Revert != nil
-		switch {
-		case len(names) == 0 && !all:
-			return
-		case len(names) == 1:
-			options = Named(plan.Spec.Workloads[0].Name)
-		}
-		for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, patiently(options)) {
-			wanted := err != nil || (event.Type == Added || event.Type == Modified) && (all || names[event.Object.Name])
-			if wanted && !yield(event.Object, err) {
-				return
+// FewWorkloads is how many workloads are best watched one by one, at a cost that does not grow with their namespace.
+const FewWorkloads = 8
+
+// followWorkloads returns sequences that yield each state of the workloads in a plan.
+func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) (sequences []iter.Seq2[*api.Workload, error]) {
+	names, all := map[string]bool{}, plan.Spec.Revert != nil
+	watch := func(options ListOptions) iter.Seq2[*api.Workload, error] {
+		return func(yield func(*api.Workload, error) bool) {
+			for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, patiently(options)) {
+				wanted := err != nil || (event.Type == Added || event.Type == Modified) && (all || names[event.Object.Name])
+				if wanted && !yield(event.Object, err) {
+					return
+				}
 			}
 		}
 	}
+	for _, w := range plan.Spec.Workloads {
+		names[w.Name] = true
+	}
+	if all || len(names) > FewWorkloads {
+		return append(sequences, watch(ListOptions{}))
+	}
+	for name := range names {
+		sequences = append(sequences, watch(Named(name)))
+	}
+	return sequences
 }
 
 // follow yields each state of one object, and ends with an error when it is gone.
@@ -122,18 +126,20 @@ type item[T any] struct {
 	err   error
 }
 
-// pump runs a sequence in the background, until ctx ends.
-func pump[T any](ctx context.Context, sequence iter.Seq2[T, error]) <-chan item[T] {
+// pump runs sequences in the background, until ctx ends.
+func pump[T any](ctx context.Context, sequences ...iter.Seq2[T, error]) <-chan item[T] {
 	const burst = 256
 	items := make(chan item[T], burst)
-	go func() {
-		for value, err := range sequence {
-			select {
-			case items <- item[T]{value, err}:
-			case <-ctx.Done():
-				return
+	for _, sequence := range sequences {
+		go func() {
+			for value, err := range sequence {
+				select {
+				case items <- item[T]{value, err}:
+				case <-ctx.Done():
+					return
+				}
 			}
-		}
-	}()
+		}()
+	}
 	return items
 }

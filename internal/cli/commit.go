@@ -195,7 +195,8 @@ func (a *app) commit(ctx context.Context, c *client.Client, plan *api.Commit, fi
 	}
 	for attempt := 1; ; attempt++ {
 		commit, err := c.Commit(ctx, plan)
-		if client.IsOutcomeUnknown(err) {
+		// Even if no server has heard this request, an earlier one under the name may be going on.
+		if client.IsOutcomeUnknown(err) || err != nil && ctx.Err() != nil {
 			return askAgain(plan, err)
 		} else if err != nil {
 			return err

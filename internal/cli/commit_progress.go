@@ -92,15 +92,16 @@ func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Com
 	watching, abort := context.WithCancelCause(ctx)
 	r := &release{app: a, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}}
 	var failures sync.WaitGroup
-	failures.Go(func() {
-		ended := client.ListOptions{FieldSelector: "status.hasOutcome=true"}
-		// If this watch fails, the workloads' conditions still tell.
-		for event, err := range c.Watch[api.Task](watching, commit.Namespace, ended) {
-			if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
-				r.taskEnded(event.Object)
+	for _, selector := range endedTasksOf(commit) {
+		failures.Go(func() {
+			// If this watch fails, the workloads' conditions still tell.
+			for event, err := range c.Watch[api.Task](watching, commit.Namespace, client.ListOptions{FieldSelector: selector}) {
+				if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
+					r.taskEnded(event.Object)
+				}
 			}
-		}
-	})
+		})
+	}
 	failures.Go(func() { r.explainProbes(watching, c) })
 	latest, err := c.AwaitCommit(watching, commit, r.progressed)
 	abort(nil)
@@ -117,6 +118,18 @@ func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Com
 		}
 	}
 	return latest, failure
+}
+
+// endedTasksOf has field selectors that together take in a commit's tasks whose attempt has ended.
+func endedTasksOf(commit *api.Commit) (selectors []string) {
+	const ended = "status.hasOutcome=true"
+	if commit.Spec.Revert != nil || len(commit.Spec.Workloads) > client.FewWorkloads {
+		return []string{ended}
+	}
+	for _, workload := range commit.Spec.Workloads {
+		selectors = append(selectors, ended+","+client.OfWorkload(workload.Name).FieldSelector)
+	}
+	return selectors
 }
 
 func (r *release) rolloutOf(workload string) *rollout {

@@ -107,7 +107,9 @@ func TestOnlyAnUnnamedCommitIsTriedAgain(t *testing.T) {
 func TestAbortEndsOnlyWhatIsNotCommitted(t *testing.T) {
 	f := newFixture(t)
 	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).exits(exitDone)
-	f.berth("commit -f - --name c2 --timeout 1s", workloadYAML("web")).exits(exitUnknown, "--name c2")
+	for _, timeout := range []string{"1ns", "200ms"} {
+		f.berth("commit -f - --name c2 --timeout "+timeout, workloadYAML("web")).exits(exitUnknown, "--name c2")
+	}
 	waiting := f.berth("commit -f - --name c2", workloadYAML("web"))
 	waiting.awaitOutput("Pending: waiting for the namespace's earlier commits")
 	f.berth("abort c2", "").prints("commit/c2 Aborted (Requested)\n")
