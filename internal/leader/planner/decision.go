@@ -155,10 +155,19 @@ func (p *Planner) fate(d *decision, t *fsm.Task) (reason api.StopReason, now boo
 		return api.StopDrained, false
 	case !current:
 		return api.StopUpdated, false
-	case violation != "":
+	case violation != "", p.addressIsStale(t):
 		return api.StopMisplaced, false
 	}
 	return "", false
+}
+
+// addressIsStale reports whether others were told to reach a task at an address that its node has left.
+func (p *Planner) addressIsStale(t *fsm.Task) bool {
+	if spec := t.Template.Spec; len(spec.Resources.Ports) == 0 && !spec.Placement.Gang {
+		return false
+	}
+	n := p.view.Node(t.Node)
+	return n != nil && n.Facts.Address != t.Address
 }
 
 func (p *Planner) demand(d *decision, slots []placement.Slot) placement.Demand {
