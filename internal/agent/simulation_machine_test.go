@@ -37,12 +37,10 @@ type simulatedMachine struct {
 }
 
 func (s *simulation) newMachine(name, dir string) *simulatedMachine {
-	m := &simulatedMachine{
+	return &simulatedMachine{
 		simulation: s, name: name, dir: filepath.Join(dir, name), cores: simulatedCores,
 		records: map[uint64]keeper.Record{}, running: map[uint64]*simulatedProcess{}, orders: map[uint64]*order{},
 	}
-	s.after(time.Millisecond, m.startAgent)
-	return m
 }
 
 // agentRun is one run of the agent. It is also that agent's end of the keeper.

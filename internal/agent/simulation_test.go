@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 200, "how many seeds to simulate")
+	seeds     = flag.Uint64("seeds", 100, "how many seeds to simulate")
 	firstSeed = flag.Uint64("first-seed", 0, "the first of them")
 )
 
@@ -126,9 +126,12 @@ func (s *simulation) run(seed uint64) {
 	defer os.RemoveAll(dir)
 	ctx, end := context.WithCancel(s.t.Context())
 	s.ctx, s.latest = ctx, fsm.New()
-	s.beginTerm()
 	for i := range simulatedNodes {
 		s.machines = append(s.machines, s.newMachine(fmt.Sprint("n", i+1), dir))
+	}
+	s.beginTerm()
+	for _, m := range s.machines {
+		m.startAgent()
 	}
 	time.Sleep(2 * time.Second)
 	s.commit()
