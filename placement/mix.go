@@ -148,7 +148,9 @@ func (m *mix) renew() {
 	var wider float64 // the GPU asked for by requests that need more than so many devices
 	for idle := widest; idle > 0; idle-- {
 		// The next request may be for a whole device even if none so far was: the likelier, the fewer were seen.
-		m.idleWorth[idle] = float64(idle) * (1/(1+m.requests) - widthWeight*wider/asked)
+		// Narrow requests fill idle devices anyway, so the loss is small until wide ones are common.
+		tooWide := wider / asked
+		m.idleWorth[idle] = float64(idle) * (1/(1+m.requests) - tooWide*tooWide)
 		wider += m.byCount[idle]
 	}
 	m.wanted = map[string]float64{}

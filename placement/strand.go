@@ -10,14 +10,8 @@ import (
 // A node's worth is the GPU that future requests can be expected to use on it. A task goes where
 // it lowers that worth the least: what it takes away beyond its own share is stranded.
 
-const (
-	// widthWeight scales the loss of idle devices that are too few for the wider requests.
-	widthWeight = 0.25
-	// priceWeight makes a model that constrained requests could fill count five times.
-	priceWeight = 4
-	// costUnits to a device. Costs are rounded, so that equal ones tie.
-	costUnits = 100_000
-)
+// costUnits to a device. Costs are rounded, so that equal ones tie.
+const costUnits = 100_000
 
 // outlook is a node's free GPU under one forecast.
 type outlook struct {
@@ -54,7 +48,7 @@ func (m *mix) outlook(n *node) *outlook {
 			o.scale = max(o.scale, m.price(n.gpus[i].model))
 		}
 	}
-	o.scale = 1 + priceWeight*o.scale
+	o.scale = (1 + o.scale) * (1 + o.scale) // a price counts for more, the nearer its model is to running out
 	o.worth = m.worth(&o.prospect, o.idle, o.free[cpu], o.free[memory])
 	return o
 }
