@@ -59,6 +59,7 @@ func TestDashboard(t *testing.T) {
 	tab.Open(home + "#/history?version=2")
 	tab.See(".diff .added", markup)
 	tab.Click(".versions a", "v1")
+	tab.See("h2", "Version 1")
 	tab.Click("button", "Revert to this")
 	tab.See("dialog .removed", markup)
 	c.Run("scale", "web", "1")
