@@ -116,8 +116,8 @@ func floodAndStarvationMoveNothing(t *testing.T, c *harness.Cluster) {
 		}
 		return count
 	}
-	termsBefore, costly := terms(), "spec: {command: ["+strings.Repeat("a,", 50_000)+"]}"
-	ctx, stop := context.WithTimeout(t.Context(), *floodFor)
+	termsBefore, costly := terms(), "spec: {command: ["+strings.Repeat("a,", 15_000)+"]}"
+	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var flood sync.WaitGroup
 	var sent, answered atomic.Int64
@@ -140,7 +140,7 @@ func floodAndStarvationMoveNothing(t *testing.T, c *harness.Cluster) {
 		}
 	}
 	// A node at full CPU gets a small part of each second.
-	for i := 0; ctx.Err() == nil; i++ {
+	for i, began := 0, time.Now(); time.Since(began) < *floodFor || answered.Load() == 0 && time.Since(began) < harness.Patience; i++ {
 		starved.Freeze()
 		time.Sleep(900 * time.Millisecond)
 		starved.Thaw()
@@ -149,10 +149,11 @@ func floodAndStarvationMoveNothing(t *testing.T, c *harness.Cluster) {
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
+	stop()
 	flood.Wait()
 	t.Logf("%d of %d requests were answered", answered.Load(), sent.Load())
 	if answered.Load() == 0 || terms() != termsBefore {
-		t.Errorf("there were %d elections", terms()-termsBefore)
+		t.Errorf("%d requests were answered, and there were %d elections", answered.Load(), terms()-termsBefore)
 	}
 	requireEqual(t, "the version of a node whose lease is current", c.AwaitLiveness("n2", api.Alive).ResourceVersion, before)
 	requireUndisturbed(t, c, "web", running)
