@@ -64,7 +64,7 @@ func (c rawClient) send(ctx context.Context, to *harness.Member, request, mediaT
 // It does not run in parallel, since it takes every processor.
 func TestLimits(t *testing.T) {
 	c := harness.Start(t, 3, 2)
-	c.Commit(harness.Sleeper("web", 2))
+	c.Commit(harness.Sleeper("web", 2), harness.Sleeper("idle", 0))
 	for _, server := range c.Servers {
 		capMemory(t, server)
 	}
@@ -127,9 +127,10 @@ func floodAndStarvationMoveNothing(t *testing.T, c *harness.Cluster) {
 			flood.Go(func() {
 				for ctx.Err() == nil {
 					request, body := "POST /api/v1/namespaces", fmt.Sprintf("metadata: {name: flood-%d}", sent.Add(1))
-					if i%10 == 0 {
+					switch i % 10 {
+					case 0:
 						request, body = "POST "+workloadsPath, costly
-					} else if i%10 == 1 {
+					case 1:
 						request, body = "GET /api/v1/namespaces", ""
 					}
 					if code, _ := raw.send(ctx, server, request, "yaml", strings.NewReader(body)); code != 0 {
@@ -140,11 +141,11 @@ func floodAndStarvationMoveNothing(t *testing.T, c *harness.Cluster) {
 		}
 	}
 	// A node at full CPU gets a small part of each second.
-	for i, began := 0, time.Now(); time.Since(began) < *floodFor || answered.Load() == 0 && time.Since(began) < harness.Patience; i++ {
+	for began := time.Now(); time.Since(began) < *floodFor || answered.Load() == 0 && time.Since(began) < harness.Patience; {
 		starved.Freeze()
 		time.Sleep(900 * time.Millisecond)
 		starved.Thaw()
-		if _, err := c.Client.Create(t.Context(), newWorkload(fmt.Sprint("other-", i))); err != nil {
+		if err := c.Client.Restart(t.Context(), "", "idle"); err != nil {
 			t.Error("another user's write:", err)
 		}
 		time.Sleep(100 * time.Millisecond)

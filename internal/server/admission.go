@@ -23,10 +23,12 @@ import (
 // What one user may have of one server. Raft and nodes' leases share its processors with the API,
 // so the work in progress is bounded, and the rest waits its turn.
 const (
-	// workUnits bounds the work in progress. A request is one unit, and one more for each unitBytes of its body.
-	workUnits = 256
-	unitBytes = 24 << 10
-	listUnits = 16
+	// workUnits bounds the work in progress. A request is one unit. A list or a body of heavyBytes can keep a
+	// processor busy, and is heavyUnits; the largest bodies are a unit for each unitBytes, and so go one at a time.
+	workUnits  = 256
+	heavyUnits = 32
+	heavyBytes = 8 << 10
+	unitBytes  = 20 << 10
 
 	maxWaiting      = 4096
 	maxWait         = 10 * time.Second
@@ -95,7 +97,7 @@ func (a *admission) serve(user string, w http.ResponseWriter, r *http.Request, h
 	}
 	defer a.charge(user, usage{open: -1})
 	units := unitsOf(r)
-	if r.ContentLength < 0 || r.ContentLength >= unitBytes || !s.work.TryAcquire(units) {
+	if r.ContentLength < 0 || r.ContentLength >= heavyBytes || !s.work.TryAcquire(units) {
 		var err error
 		if units, err = a.wait(user, w, r); err != nil {
 			return err
@@ -146,9 +148,12 @@ func (a *admission) wait(user string, w http.ResponseWriter, r *http.Request) (u
 func unitsOf(r *http.Request) int64 {
 	last := path.Base(r.URL.Path)
 	if _, collection := api.FindResource(last); reads(r) && (collection || last == "history" || last == "backup") {
-		return listUnits
+		return heavyUnits
 	}
-	return 1 + max(0, r.ContentLength)/unitBytes
+	if r.ContentLength >= heavyBytes {
+		return max(heavyUnits, min(r.ContentLength, apiserver.MaxBody)/unitBytes)
+	}
+	return 1
 }
 
 // turnWriter ends a read's turn when it becomes a stream, or its reader is slow.

@@ -99,7 +99,7 @@ func TestLargeBodiesAreWorkedOnOneAtATimeAndBoundedWhileTheyWait(t *testing.T) {
 
 func TestStreamsAndStalledReadersGiveUpTheirTurn(t *testing.T) {
 	withCrowd(t, func(t *testing.T, c *crowd) {
-		const lists = workUnits / listUnits
+		const lists = workUnits / heavyUnits
 		c.send(100, "user", "GET /tasks?watch=1", "", func(w http.ResponseWriter) { _ = http.NewResponseController(w).Flush() })
 		c.expect(t, 100, 0)
 		c.send(lists+1, "user", "GET /tasks", "", func(w http.ResponseWriter) { _, _ = w.Write([]byte("items")) })

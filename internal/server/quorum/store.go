@@ -131,7 +131,7 @@ func (s *store) StoreLogs(entries []*raft.Log) error {
 		summed[i] = new(*entry)
 		summed[i].Extensions = sumOf(entry)
 	}
-	defer s.disk.look()
+	defer s.disk.look() //nolint:errcheck // Room and reports carry the result
 	if err := s.BoltStore.StoreLogs(summed); err != nil {
 		return err
 	}
