@@ -92,8 +92,11 @@ func TestLargeBodiesAreWorkedOnOneAtATimeAndBoundedWhileTheyWait(t *testing.T) {
 		body := strings.Repeat("x", apiserver.MaxBody)
 		c.send(1, "flood", "POST /commits", body, work)
 		c.expect(t, 1, 0)
-		c.send(maxWaitingBytes/apiserver.MaxBody+2, "flood", "POST /commits", body, work)
+		const others = maxWaitingBytes - apiserver.MaxBody
+		c.charge("flood", usage{bytes: others})
+		c.send(3, "flood", "POST /commits", body, work)
 		c.expect(t, 1, 2)
+		c.charge("flood", usage{bytes: -others})
 	})
 }
 
