@@ -77,7 +77,7 @@ type forecast struct {
 	prospects [levels + 1]prospect // by a device's free level
 	// idleWorth is added for a node's idle devices, by their number. It is negative where some requests need more.
 	idleWorth [widest + 1]float64
-	wanted    map[string]float64 // byModels as fractions of all GPU asked for
+	wanted    map[string]float64 // byModels as fractions of their sum
 	prices    map[string]float64 // by model; nil until needed
 }
 
@@ -153,9 +153,13 @@ func (m *mix) renew() {
 		m.idleWorth[idle] = float64(idle) * (1/(1+m.requests) - tooWide*tooWide)
 		wider += m.byCount[idle]
 	}
+	var named float64
+	for _, set := range slices.Sorted(maps.Keys(m.byModels)) { // in order, so that the sums round alike
+		named += m.byModels[set]
+	}
 	m.wanted = map[string]float64{}
 	for set, gpu := range m.byModels {
-		m.wanted[set] = gpu / asked
+		m.wanted[set] = gpu / named
 	}
 }
 
@@ -185,8 +189,7 @@ func (m *mix) renewProspects() {
 	}
 }
 
-// price is the part of a model's devices that requests naming models would take of a full cluster.
-// It is above 1 for a model that is asked for more than its part.
+// price is a model's part of the GPU that is asked for by name, over its part of the devices.
 func (m *mix) price(model string) float64 {
 	if m.prices == nil {
 		m.prices = map[string]float64{}

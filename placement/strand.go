@@ -48,7 +48,7 @@ func (m *mix) outlook(n *node) *outlook {
 			o.scale = max(o.scale, m.price(n.gpus[i].model))
 		}
 	}
-	o.scale = (1 + o.scale) * (1 + o.scale) // a price counts for more, the nearer its model is to running out
+	o.scale = (1 + o.scale) * (1 + o.scale) // squared, so that the scarcest model is spared the most
 	o.worth = m.worth(&o.prospect, o.idle, o.free[cpu], o.free[memory])
 	return o
 }
