@@ -120,10 +120,33 @@ func (p *Planner) claimHolds(d *decision) []placement.Claim {
 		}
 	}
 	claims := p.place(d, held)
+	if len(claims) == 0 && !gang {
+		claims = p.borrowHolds(d, held)
+	}
 	if len(claims) < len(held) {
 		p.cramped[d.key] = struct{}{} // the engine sees the hold as taken, so it will not say when the room is free
 	}
 	return claims
+}
+
+// borrowHolds places slots in the room that is held for indexes whose old tasks minAvailable keeps from stopping.
+// A slot's own room may be under one of those tasks, and then each would wait for the other.
+func (p *Planner) borrowHolds(d *decision, slots []placement.Slot) []placement.Claim {
+	if len(slots) == 0 || d.budget > 0 || d.surging || len(d.promised) > 0 {
+		return nil
+	}
+	var lifted []placement.Claim
+	for _, s := range d.swaps {
+		claim, held := p.holds[d.workload.Holds[s.slot.Index].Node][holdID{workload: d.key, index: s.slot.Index}]
+		if held && s.first && p.engine.Remove(claim) {
+			lifted = append(lifted, claim)
+		}
+	}
+	if len(lifted) == 0 {
+		return nil
+	}
+	defer p.addAll(lifted)
+	return p.place(d, slots)
 }
 
 // place fills slots at once, each in the room that is held for it if that is free by now, and otherwise anywhere.
