@@ -98,7 +98,9 @@ func (j *judge) shortfall(slot *Slot) *api.Shortfall {
 	if nearest.node != nil {
 		s.NearestMiss = j.describeMiss(&nearest)
 	}
-	if len(avoided) > 0 {
+	if len(avoided) > 0 && j.draining {
+		s.Note = join(s.Note, some(avoided)+" would be cordoned")
+	} else if len(avoided) > 0 {
 		s.Note = join(s.Note, some(avoided)+" refused it lately")
 	}
 	if len(kept) > 0 && j.hold != nil {

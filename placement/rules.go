@@ -29,6 +29,8 @@ type Demand struct {
 	Slots []Slot
 	// Avoid names nodes that are never chosen.
 	Avoid []string
+	// Draining says that they are avoided for a drain that is only being previewed, and not for having refused the work.
+	Draining bool
 }
 
 // judge applies one demand's rules to nodes.
@@ -37,6 +39,7 @@ type judge struct {
 	*Request
 	now      time.Time
 	avoid    map[string]bool
+	draining bool
 	selected *selection
 	barred   failures // failWorkloadRevoked, or nothing
 	// yields is set if the demand is behind the one for which room is kept.
@@ -48,7 +51,7 @@ func (e *Engine) judge(d *Demand, now time.Time) judge {
 	j := judge{Engine: e, Request: r, now: now, selected: e.index.selection(r.selector), barred: e.barred(r)}
 	j.yields = e.hold != nil && e.hold.turn.before(turnOf(d)) && e.hold.turn.key != d.Key
 	if len(d.Avoid) > 0 {
-		j.avoid = map[string]bool{}
+		j.avoid, j.draining = map[string]bool{}, d.Draining
 		for _, name := range d.Avoid {
 			j.avoid[name] = true
 		}

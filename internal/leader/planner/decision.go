@@ -25,6 +25,7 @@ type decision struct {
 	placed        int
 	priorAttempts uint32
 	avoid         []string
+	previewsDrain bool // of the nodes to avoid
 	refusal       string
 
 	// For makeRoom.
@@ -180,5 +181,5 @@ func (p *Planner) demand(d *decision, slots []placement.Slot) placement.Demand {
 	case w.Meta.Generation == 1:
 		since = time.Unix(0, w.ChangedAt)
 	}
-	return placement.Demand{Key: d.key, Request: w.Template.Request, Since: since, Slots: slots, Avoid: d.avoid}
+	return placement.Demand{Key: d.key, Request: w.Template.Request, Since: since, Slots: slots, Avoid: d.avoid, Draining: d.previewsDrain}
 }

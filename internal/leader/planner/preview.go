@@ -18,12 +18,16 @@ func (p *Planner) PreviewCommit(c *fsm.Commit, newSecrets []string, now time.Tim
 	}
 	preview := &api.Preview{Tasks: []api.TaskChange{}}
 	outlines, reason, message := p.outlineCommit(targets, newSecrets)
-	if reason != "" {
-		preview.Problems = []string{message}
-	}
 	for i, target := range slices.DeleteFunc(targets, func(t fsm.Target) bool { return !t.Changed() }) {
 		preview.Diffs = append(preview.Diffs, target.Diff())
 		p.describe(preview, outlines[i], target.CutsOver())
+	}
+	if reason != "" {
+		// No task would be touched. The outlines hold only the last, most disruptive try at finding room.
+		preview.Problems, preview.Gaps = []string{message}, nil
+		preview.Tasks = slices.DeleteFunc(preview.Tasks, func(t api.TaskChange) bool {
+			return t.Action != api.TaskStay || reason != api.AbortUnplaceable
+		})
 	}
 	return preview, nil
 }
@@ -62,7 +66,7 @@ func (p *Planner) PreviewDrain(request api.DrainPreviewRequest, now time.Time) *
 // outlineDrain works out the moves of one workload's tasks, and lists at once those that do not move.
 func (p *Planner) outlineDrain(preview *api.Preview, key string, leaving []*fsm.Task, request api.DrainPreviewRequest) *outline {
 	w := p.view.Workload(key)
-	o := &outline{decision: &decision{key: key, workload: w, avoid: request.Nodes}}
+	o := &outline{decision: &decision{key: key, workload: w, avoid: request.Nodes, previewsDrain: true}}
 	switch {
 	case w == nil && !request.Force:
 		preview.Problems = append(preview.Problems, shortName(key)+": "+ownerless(leaving[0]))
