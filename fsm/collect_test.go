@@ -287,3 +287,19 @@ func TestViewAtUndoesTheChangesSince(t *testing.T) {
 		}
 	}
 }
+
+func TestHistoryNamesWhoAskedForADeletionThatEndsLater(t *testing.T) {
+	c := newCluster(t, "n1")
+	c.own("web")
+	c.start("web", "n1")
+	c.must(&Command{User: "ana", Delete: &Delete{
+		Kind: api.KindWorkload, Namespace: api.DefaultNamespace, Name: "web", Propagation: metav1.DeletePropagationForeground,
+	}})
+	if c.workload("web") == nil {
+		t.Fatal("the workload did not wait for its task")
+	}
+	c.report(api.TaskState{Phase: api.PhaseCanceled, Finished: true}, c.tasks("web")...)
+	if links := c.View().History(api.DefaultNamespace); len(links) != 2 || links[1].User != "ana" {
+		t.Errorf("the history is %+v, want a deletion by ana", links)
+	}
+}

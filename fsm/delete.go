@@ -70,6 +70,9 @@ func (d *draft) beginDeletion(r stored, propagation metav1.DeletionPropagation, 
 		d.disown(r)
 	}
 	r = r.withBase(base)
+	if w, ok := r.(*Workload); ok && was.DeletionTimestamp == nil {
+		w.Deleter = d.command.User
+	}
 	if _, isNamespace := r.(*Namespace); (isNamespace || len(meta.Finalizers) > 0) && !reflect.DeepEqual(meta, was) {
 		d.save(r)
 	}
@@ -116,7 +119,7 @@ func (d *draft) finishDeletion(r stored) {
 	switch r := r.(type) {
 	case *Workload:
 		d.removeWorkload(r)
-		d.appendLink(meta.Namespace, []authority.Edit{{Workload: meta.Name, Before: r.Body}}, d.command.User, "")
+		d.appendLink(meta.Namespace, []authority.Edit{{Workload: meta.Name, Before: r.Body}}, r.Deleter, "")
 	case *Node:
 		d.removeNode(r)
 	case *Revocation:

@@ -26,7 +26,10 @@ func newCluster(t *testing.T, nodes ...string) *cluster {
 
 func (c *cluster) run(command *Command) Result {
 	index := uint64(len(c.log) + 1)
-	command.Time, command.User, command.Leader = int64(1_800_000_000+index)*1e9, "admin", api.LeaderProof{Server: "s1", Boot: "b", Term: 1}
+	command.Time, command.Leader = int64(1_800_000_000+index)*1e9, api.LeaderProof{Server: "s1", Boot: "b", Term: 1}
+	if command.User == "" {
+		command.User = "admin"
+	}
 	c.log = append(c.log, Entry{index, 1, command.Encode()})
 	return c.Apply(c.log[index-1:])[0]
 }

@@ -72,6 +72,8 @@ type Workload struct {
 	Holds map[int32]Hold `msgpack:"holds"`
 	// Cut, until their Release, names the Cutover workloads that open together. This is one of them.
 	Cut []string `msgpack:"cut"`
+	// Deleter first asked for the deletion. The link names that user, whoever lifts the last finalizer.
+	Deleter string `msgpack:"deleter,omitempty"`
 }
 
 // Run is where a scheduled workload stands. Times are in Unix nanoseconds.

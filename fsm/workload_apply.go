@@ -28,7 +28,10 @@ func (d *draft) putWorkload(old *Workload, base Base) (stored, error) {
 	edit := authority.Edit{Workload: base.Meta.Name, After: base.Body}
 	if old != nil {
 		if old.Spec().Update.Strategy == api.Cutover && old.Counts.Live > 0 && old.Template.RunHash != template.RunHash {
-			const detail = "this would replace running Cutover tasks, which only `berth commit` does"
+			detail := "this would replace running Cutover tasks, which only `berth commit` does"
+			if old.Spec().RestartToken != template.Spec.RestartToken {
+				detail += "; to restart them, commit the workload with a new spec.restartToken"
+			}
 			return nil, invalid(api.KindWorkload, old.Meta.Name, field.Forbidden(field.NewPath("spec"), detail))
 		}
 		edit.Before = old.Body
