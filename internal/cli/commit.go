@@ -244,11 +244,18 @@ func (a *app) previewCommit(ctx context.Context, c *client.Client, trial *api.Co
 	}
 	if phase := trial.Status.Phase; phase.Finished() || phase == api.CommitActivating {
 		a.progressf("commit/%s exists and is %s. Its result stands, and nothing would change.", trial.Name, phase)
-		return a.printPreview(&api.Preview{Tasks: []api.TaskChange{}}, "")
+		stored := &api.Preview{Tasks: []api.TaskChange{}}
+		if phase == api.CommitAborted || phase == api.CommitSuperseded {
+			stored.Problems = []string{trial.Status.Message}
+		}
+		return a.printPreview(stored, "the commit would fail as before")
 	}
 	preview, err := c.PreviewCommit(ctx, trial, secrets...)
 	if err != nil {
 		return err
+	}
+	if len(preview.Diffs) == 0 && len(preview.Problems) == 0 {
+		a.progressf("No workload's spec would change.")
 	}
 	return a.printPreview(preview, "the commit would be aborted")
 }
@@ -278,7 +285,7 @@ func (a *app) concludeCommit(commit *api.Commit, ended error) error {
 	case failed && len(status.Changes) == 0:
 		return fmt.Errorf("%w\nThis plan is committed already, as version %d. Commit a fix, or see `berth history%s`", ended, status.Version, inNamespace(commit.Namespace))
 	case failed:
-		return fmt.Errorf("%w\nThe change is committed, as version %d. Old tasks that were not replaced keep serving. Commit a fix, or `berth revert %d%s`",
+		return fmt.Errorf("%w\nThe change is committed, as version %d. `berth get workloads%[4]s` shows what still serves. Commit a fix, or `berth revert %[3]d%[4]s`",
 			ended, status.Version, status.Version-1, inNamespace(commit.Namespace))
 	case errors.Is(ended, context.DeadlineExceeded):
 		return askAgain(commit, fmt.Errorf("still %s at the timeout, and it goes on", status.Phase))

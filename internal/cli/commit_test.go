@@ -61,7 +61,7 @@ func TestCommitEndsWhenTheReleaseFails(t *testing.T) {
 	old := f.startTask("web", 0, crashedState(1))
 	commit.awaitOutput("| no database")
 	f.report(old, crashedState(3))
-	commit.exits(exitFailed, "crashed 3 times", "exit code 7", "committed, as version 1")
+	commit.exits(exitFailed, "crashed 3 times", "exit code 7", "committed, as version 1. `berth get workloads` shows", "`berth revert 0`")
 	f.berth("commit -f -  --name c1", workloadYAML("web")).exits(exitFailed, "crashed 3 times")
 
 	// The old task's crashes are not held against the fix. Its refusals are.
@@ -133,8 +133,13 @@ func TestDryRunShowsTheDiffTheTasksAndTheGaps(t *testing.T) {
 		t.Errorf("the diff has control characters: %q", shown)
 	}
 	f.berth("commit -f - --dry-run -o json", workloadYAML("big", "resources: {cpu: 99}")).exits(exitFailed, `"problems"`, "big does not fit")
+	aborted := f.berth("commit -f - --dry-run", workloadYAML("web")+workloadYAML("big", "resources: {cpu: 99}")).exits(exitFailed, "find no room")
+	if strings.Contains(aborted, task) || strings.Contains(aborted, "Gap in") {
+		t.Errorf("a commit that would be aborted is said to touch a task:\n%s", aborted)
+	}
+	f.berth("commit -f - --dry-run", workloadYAML("web", "env: {A: old}")).exits(exitDone, "No workload's spec would change")
 
-	f.berth("drain n1 --dry-run", "").exits(exitFailed, "find no room", "would be blocked")
+	f.berth("drain n1 --dry-run", "").exits(exitFailed, "find no room", "would be blocked", "n1 would be cordoned")
 	f.berth("drain n1 --dry-run --force", "").exits(exitDone, "stop on n1", "Gap in web: ")
 	f.AddNode("n2")
 	f.berth("drain n1 --dry-run", "").exits(exitDone, task+"   move from n1 to n2\n")
@@ -177,4 +182,19 @@ func TestCommitSaysWhyAProbeFails(t *testing.T) {
 	commit.awaitOutput("is not ready: no database")
 	f.report(task, runningState)
 	commit.exits(exitDone)
+}
+
+func TestRestartSaysHowToRestartACutoverWorkload(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web")).exits(exitDone)
+	f.startTask("web", 0, runningState)
+	f.berth("apply -f -", workloadYAML("web", "update: {strategy: Cutover}")).exits(exitDone)
+	f.berth("restart web", "").exits(exitFailed, "commit the workload with a new spec.restartToken")
+}
+
+func TestDryRunOfAnAbortedNameFails(t *testing.T) {
+	f := newFixture(t)
+	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).exits(exitDone)
+	f.berth("abort c1", "").exits(exitDone)
+	f.berth("commit -f - --name c1 --dry-run", workloadYAML("web")).exits(exitFailed, "would fail as before", "aborted by")
 }
