@@ -32,8 +32,8 @@ const (
 )
 
 // TestSimulation runs the real state machine, leader loops, sessions and agents on synctest's clock. Raft, gossip, the
-// network and the keeper are models, which fail as a seed says. A seed does not fix the order in which goroutines that
-// are due at one instant run, so a failure prints all that happened. See docs/testing.md.
+// network and the keeper are models, which fail as a seed says. A seed fixes the disturbances and not the order of
+// goroutines, so a failure prints all that happened. See docs/testing.md.
 func TestSimulation(t *testing.T) {
 	booted, realClock := time.Date(1999, 12, 31, 0, 0, 0, 0, time.UTC), uptime.Now // a day before synctest's clock starts
 	uptime.Now = func() uptime.Instant { return uptime.Instant(time.Since(booted)) }
@@ -44,7 +44,8 @@ func TestSimulation(t *testing.T) {
 	var total tally
 	for seed := *firstSeed; seed < *firstSeed+*seeds && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
-			s := &simulation{t: t, tally: &total, token: token, random: rand.New(&lockedSource{Source: rand.NewPCG(seed, 0)})}
+			s := &simulation{t: t, tally: &total, token: token}
+			s.random = rand.New(&s.source)
 			s.run(seed)
 		})
 		if total.seeds++; total.seeds%5000 == 0 || total.seeds == int(*seeds) {
@@ -59,6 +60,7 @@ type tally struct{ seeds, entries, elections, commits, starts, lapses, quiesces 
 type simulation struct {
 	t        *testing.T
 	ctx      context.Context
+	source   lockedSource
 	random   *rand.Rand
 	token    *transport.Token
 	machines []*simulatedMachine
@@ -74,14 +76,22 @@ type simulation struct {
 }
 
 type lockedSource struct {
-	mu sync.Mutex
-	rand.Source
+	mu  sync.Mutex
+	pcg rand.PCG
+}
+
+// restart keeps one step's choices from depending on how many were made before it. It waits until nothing else is choosing.
+func (s *lockedSource) restart(seed, step uint64) {
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pcg.Seed(seed, step)
 }
 
 func (s *lockedSource) Uint64() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.Source.Uint64()
+	return s.pcg.Uint64()
 }
 
 func (s *simulation) pick[T any](options ...T) T { return options[s.random.IntN(len(options))] }
@@ -124,6 +134,7 @@ func (s *simulation) run(seed uint64) {
 	dir, err := os.MkdirTemp("/dev/shm", "berth-simulation") // in memory, since nodes sync their identities
 	must(s.t, err)
 	defer os.RemoveAll(dir)
+	s.source.restart(seed, 0)
 	ctx, end := context.WithCancel(s.t.Context())
 	s.ctx, s.latest = ctx, fsm.New()
 	for i := range simulatedNodes {
@@ -134,10 +145,15 @@ func (s *simulation) run(seed uint64) {
 		m.startAgent()
 	}
 	time.Sleep(2 * time.Second)
-	s.commit()
-	for range disturbances {
-		time.Sleep(s.upTo(s.pick(50*time.Millisecond, time.Second, 8*time.Second)))
-		s.disturb()
+	for step := range uint64(1 + disturbances) {
+		s.source.restart(seed, 1+step)
+		pause := s.upTo(s.pick(50*time.Millisecond, time.Second, 8*time.Second))
+		if step == 0 {
+			s.commit()
+		} else {
+			s.disturb()
+		}
+		time.Sleep(pause)
 	}
 	s.pending.Wait()
 	s.settle()
