@@ -14,6 +14,9 @@ import (
 	"berth.dev/berth/authority"
 )
 
+// CatalogVersion counts the changes to a namespace's catalog.
+func (v *View) CatalogVersion(namespace string) uint64 { return v.catalog(namespace).Head.Version }
+
 // History is the kept links of a namespace's chain, oldest first.
 func (v *View) History(namespace string) []api.Link {
 	links := []api.Link{}

@@ -50,7 +50,7 @@ type miss struct {
 }
 
 // lastingCauses are the constraints that no task's leaving would mend.
-const lastingCauses = failNodeRevoked | failTrust | failWorkloadRevoked | failSelector | failPerformance
+const lastingCauses = failNodeRevoked | failUnschedulable | failTrust | failWorkloadRevoked | failSelector | failPerformance
 
 func (m *miss) distance() int {
 	return bits.OnesCount16(uint16(m.failed)) + bits.OnesCount16(uint16(m.failed&lastingCauses))

@@ -110,7 +110,7 @@ func (a *app) awaitDrain(ctx context.Context, c *client.Client, node string) err
 		return nil
 	case errors.Is(err, client.ErrDrainExpired):
 		lines := append([]string{fmt.Sprintf("%s still has %s at the deadline, and stays cordoned", node, count(status.Remaining, "task"))}, status.Blocked...)
-		return fmt.Errorf("%s\nMake room and drain again, add --force to stop what is left, or `berth uncordon %s`", strings.Join(lines, "\n  "), node)
+		return fmt.Errorf("%s\nMend that and drain again, add --force to stop what is left, or `berth uncordon %s`", strings.Join(lines, "\n  "), node)
 	case ctx.Err() != nil:
 		return fmt.Errorf("stopped waiting for %s; the drain goes on. See `berth describe node %[1]s`, or cancel it with `berth uncordon %[1]s`", node)
 	}

@@ -54,7 +54,9 @@ func (a *app) printPreviewText(preview *api.Preview) error {
 	if err := t.Flush(); err != nil {
 		return err
 	}
-	a.progressf("Dry run: nothing was changed.")
+	if a.progressf("Dry run: nothing was changed."); len(preview.Diffs) > 0 && preview.Parent != nil {
+		a.progressf("To commit only if the catalog is still as shown, add --parent %d.", *preview.Parent)
+	}
 	return nil
 }
 

@@ -149,6 +149,9 @@ func TestCommitRunsOutOfTime(t *testing.T) {
 	w.commit("c", specs{"stage": stateful(api.Cutover, 1, "b")})
 	w.run()
 	w.want("stage", "0:n1:deaf/quiesce")
+	if why := w.planner.Why("default/stage", nil, w.now).Summary; !strings.Contains(why, "commit c") {
+		t.Errorf("why says %q", why)
+	}
 	w.pass(5 * time.Minute)
 	w.wantCommit("c", api.AbortDeadline, "to answer quiesce")
 	w.want("stage", "0:n1:deaf")
@@ -213,7 +216,7 @@ func TestPreviewsSayWhatHappensAndChangeNothing(t *testing.T) {
 	commit.Spec.Prune = true
 	preview, err := w.planner.PreviewCommit(w.put(commit).Record.(*fsm.Commit), nil, w.now)
 	const want = "replace db/0 n1>n1 first=true\nqueue job/0 > first=false\nmove web/0 n1>n2 first=false\nstop gone/0 n1> first=false\ndb: the old task"
-	if err != nil || summarize(preview) != want || len(preview.Diffs) != 4 {
+	if err != nil || summarize(preview) != want || len(preview.Diffs) != 4 || *preview.Parent != 4 {
 		t.Fatalf("the commit would be\n%s\n%v", summarize(preview), err)
 	}
 	w.run()

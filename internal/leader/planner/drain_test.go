@@ -254,3 +254,14 @@ func TestDrainOfALoneTaskThatStopsFirstIsNeverBlocked(t *testing.T) {
 		}
 	}
 }
+
+func TestABlockedDrainNamesANodeThatCouldHelp(t *testing.T) {
+	w := newWorld(t, 4, 1)
+	spec := service(1, "a")
+	spec.Resources.CPU = "2"
+	w.apply("web", spec)
+	w.run()
+	w.drain(false, "n1")
+	w.run()
+	w.wantDrain("n1", api.Draining, "n2 has")
+}

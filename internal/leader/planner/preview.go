@@ -16,7 +16,7 @@ func (p *Planner) PreviewCommit(c *fsm.Commit, newSecrets []string, now time.Tim
 	if err != nil {
 		return nil, err
 	}
-	preview := &api.Preview{Tasks: []api.TaskChange{}}
+	preview := &api.Preview{Parent: new(p.view.CatalogVersion(c.Meta.Namespace)), Tasks: []api.TaskChange{}}
 	outlines, reason, message := p.outlineCommit(targets, newSecrets)
 	for i, target := range slices.DeleteFunc(targets, func(t fsm.Target) bool { return !t.Changed() }) {
 		preview.Diffs = append(preview.Diffs, target.Diff())

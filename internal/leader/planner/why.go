@@ -42,6 +42,8 @@ func summary(d *decision, shortfall *api.Shortfall, now time.Time) string {
 	w := d.workload
 	name, counts, desired := w.Meta.Name, w.Counts, w.Desired()
 	switch schedule := w.Spec().Schedule; {
+	case d.gate.on.kind == api.KindCommit:
+		return name + " waits: " + d.gate.message + "; see `berth get commits`"
 	case shortfall != nil && d.refusal != "":
 		return name + " waits: " + d.refusal
 	case shortfall != nil:
