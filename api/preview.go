@@ -3,9 +3,9 @@ package api
 // Preview is what a Commit or a drain would do to the cluster as it stands.
 type Preview struct {
 	// Parent is the version of the catalog that a Commit was planned against. A drain has none.
-	Parent *uint64 `json:"parent,omitempty"`
-	Diffs []Diff       `json:"diffs,omitempty"`
-	Tasks []TaskChange `json:"tasks"`
+	Parent *uint64      `json:"parent,omitempty"`
+	Diffs  []Diff       `json:"diffs,omitempty"`
+	Tasks  []TaskChange `json:"tasks"`
 	// Gaps says, for each workload that would for a time have no task serving, why.
 	Gaps []string `json:"gaps,omitempty"`
 	// Problems says why a Commit would be aborted, or what would block a drain.
