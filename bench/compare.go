@@ -98,6 +98,7 @@ func (s scenario) runOnce(ctx context.Context, o options, driver string) (result
 	if err := b.cluster.Start(ctx); err != nil {
 		return r, fmt.Errorf("start: %w", err)
 	}
+	b.startProfile(ctx)
 	return r, s.run(ctx, b, r)
 }
 

@@ -44,7 +44,7 @@ func main() {
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "limit for one run")
 	flag.BoolVar(&o.keep, "keep", false, "keep the servers' data and logs")
 	flag.StringVar(&o.profile, "profile", "", "`directory` for the CPU and heap profiles of berth's servers")
-	flag.DurationVar(&o.profileFor, "profile-for", 5*time.Second, "length of the CPU profiles, from when the nodes have joined")
+	flag.DurationVar(&o.profileFor, "profile-for", 5*time.Second, "length of the CPU profiles, from when the servers are up")
 	flag.Parse()
 	if flag.NArg() > 0 || min(o.nodes, o.workloads, o.replicas) < 0 || min(o.clients, o.watchers, o.runs) < 1 {
 		log.Print("counts must be positive, and there are no arguments but flags; see --help")

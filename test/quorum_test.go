@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -111,7 +112,18 @@ func TestEveryServerGetsANewAddress(t *testing.T) {
 		server.Address, server.Join = rotated[i], rotated
 	}
 	c.StartAll()
-	requireWorkloads(t, c.Servers[2].Client(), "one")
+	third := c.Servers[2].Client()
+	requireWorkloads(t, third, "one")
+	writes := 0
+	harness.Await(t, "the new addresses to be recorded, under writes", func() error {
+		writes++
+		_, err := third.Create(t.Context(), newWorkload(fmt.Sprint("w", writes)))
+		status, statusErr := third.Status(t.Context())
+		if err = errors.Join(err, statusErr); err == nil && slices.ContainsFunc(status.Servers, func(s api.ServerStatus) bool { return s.Address != c.Member(s.Name).Address }) {
+			return fmt.Errorf("the servers are %+v", status.Servers)
+		}
+		return err
+	})
 }
 
 func TestAnyServerTakesAnyRequest(t *testing.T) {

@@ -111,10 +111,17 @@ func (q *Quorum) makeChange(ctx context.Context, c change) error {
 		future = node.Barrier(enqueueTimeout) // A deposed leader must not dismiss a member that it never heard of.
 	case c.kind == removeMember:
 		future = node.RemoveServer(id, 0, enqueueTimeout)
-	case c.Voter:
-		future = node.AddVoter(id, c.raftAddress(), 0, enqueueTimeout)
+	case c.ID != q.id && slices.ContainsFunc(q.members(), func(m Member) bool { return m.ID == c.ID && m.Address != c.Address }):
+		// Raft rewrites a peer's address under a lock that its replication does not always take.
+		err := q.network.whilePaused(ctx, id, func() error {
+			future = q.add(c.Member)
+			return await(ctx, node.VerifyLeader()) // which its main loop answers after the rewrite
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", c.kind, err)
+		}
 	default:
-		future = node.AddNonvoter(id, c.raftAddress(), 0, enqueueTimeout)
+		future = q.add(c.Member)
 	}
 	if err := await(ctx, future); err != nil {
 		return fmt.Errorf("%s: %w", c.kind, err)
@@ -123,6 +130,14 @@ func (q *Quorum) makeChange(ctx context.Context, c change) error {
 		return q.dismiss(ctx, c.Server)
 	}
 	return nil
+}
+
+// add returns once Raft's main loop has taken the change.
+func (q *Quorum) add(m Member) raft.Future {
+	if m.Voter {
+		return q.raft().AddVoter(raft.ServerID(m.ID), m.raftAddress(), 0, enqueueTimeout)
+	}
+	return q.raft().AddNonvoter(raft.ServerID(m.ID), m.raftAddress(), 0, enqueueTimeout)
 }
 
 // members is Raft's latest configuration.

@@ -1,7 +1,10 @@
 package quorum
 
 import (
+	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -25,6 +28,37 @@ type network struct {
 	mu sync.Mutex
 	// held has a channel for each peer whose entries wait for it to answer a heartbeat.
 	held map[raft.ServerID]chan struct{}
+	// pause is set while a peer's replication is to stand still.
+	pause atomic.Pointer[pause]
+}
+
+type pause struct {
+	peer          raft.ServerID
+	reached, over chan struct{}
+}
+
+// whilePaused runs do while the peer's replication waits before an append.
+func (n *network) whilePaused(ctx context.Context, peer raft.ServerID, do func() error) error {
+	p := &pause{peer, make(chan struct{}), make(chan struct{})}
+	n.pause.Store(p)
+	defer close(p.over)
+	defer n.pause.Store(nil)
+	select {
+	case <-p.reached:
+		return do()
+	case <-time.After(rpcTimeout):
+		return errors.New("its replication is busy")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p *pause) wait() {
+	select {
+	case p.reached <- struct{}{}:
+		<-p.over
+	case <-p.over:
+	}
 }
 
 func newNetwork(stream raft.StreamLayer, log hclog.Logger, replicating func(raft.ServerID, uint64) bool) *network {
@@ -48,8 +82,11 @@ func (n *network) SetHeartbeatHandler(func(raft.RPC)) {}
 // AppendEntries holds a failure back until the peer answers a heartbeat again. Raft
 // counts failures and backs off for up to ten seconds, which a returning server would sit out.
 func (n *network) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	err := n.NetworkTransport.AppendEntries(id, target, request, response)
 	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
+	if p := n.pause.Load(); p != nil && p.peer == id && !heartbeat {
+		p.wait()
+	}
+	err := n.NetworkTransport.AppendEntries(id, target, request, response)
 	switch {
 	case heartbeat && err == nil:
 		n.release(id)
