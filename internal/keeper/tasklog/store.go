@@ -102,8 +102,12 @@ func (s *Store) Begin(task uint64, attempt uint32) *Writer {
 			w.next.offset = f.offset + f.bytes
 		}
 	}
+	first := len(h.files) == 0
 	s.mu.Unlock()
-	w.rotate()
+	// A later attempt needs its file at once, or a reader would take the last one's for it.
+	if !first {
+		w.rotate()
+	}
 	return w
 }
 
@@ -151,6 +155,9 @@ func (w *Writer) rotate() {
 
 // Close ends the attempt.
 func (w *Writer) Close() {
+	if w.current == nil {
+		w.rotate() // an attempt that wrote nothing is listed too
+	}
 	if w.open != nil {
 		w.open.Close()
 	}
