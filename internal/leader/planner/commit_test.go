@@ -296,3 +296,25 @@ func TestACutTakesInTasksThatAnEarlierCommitReleases(t *testing.T) {
 	w.run()
 	w.wantCommit("second", "Active", "")
 }
+
+func TestAnIndexWithNoHoldBorrowsOneThatCannotBeUsedYet(t *testing.T) {
+	w := newWorld(t, 4, 4, 4)
+	spec := on("n1", service(2, "a"))
+	w.apply("db", spec)
+	w.run()
+	spec = service(3, "b")
+	spec.Exclusive, spec.Placement.MaxPerNode = true, 1
+	w.commit("c", specs{"db": spec})
+	w.plan()
+	w.giveReceipts()
+	// Indexes 0 and 2 use up their holds, and 2 is then lost. The only node left for it has the hold of 1.
+	db := w.workload("db")
+	free := map[string]string{"n2": "n3", "n3": "n2"}[db.Holds[1].Node]
+	w.report(canceled, w.live("db")[0])
+	starts := []fsm.Start{{Index: 0, Node: free}, {Index: 2, Node: free}}
+	w.do(&fsm.Command{Plan: &fsm.Plan{Workloads: []fsm.WorkloadPlan{{Key: db.Key(), UID: db.Meta.UID, Generation: db.Meta.Generation, Starts: starts}}}})
+	w.report(canceled, w.live("db")[2])
+	w.elect()
+	w.run()
+	w.wantCommit("c", "Active", "")
+}

@@ -121,18 +121,18 @@ func (p *Planner) claimHolds(d *decision) []placement.Claim {
 	}
 	claims := p.place(d, held)
 	if len(claims) == 0 && !gang {
-		claims = p.borrowHolds(d, held)
+		claims = p.borrowHolds(d, d.slots[:min(len(d.slots), roundSize)])
 	}
-	if len(claims) < len(held) {
+	if len(claims) < len(d.slots) {
 		p.cramped[d.key] = struct{}{} // the engine sees the hold as taken, so it will not say when the room is free
 	}
 	return claims
 }
 
 // borrowHolds places slots in the room that is held for indexes whose old tasks minAvailable keeps from stopping.
-// A slot's own room may be under one of those tasks, and then each would wait for the other.
+// A slot may have no other room, and then each would wait for the other.
 func (p *Planner) borrowHolds(d *decision, slots []placement.Slot) []placement.Claim {
-	if len(slots) == 0 || d.budget > 0 || d.surging || len(d.promised) > 0 {
+	if d.budget > 0 || d.surging || len(d.promised) > 0 {
 		return nil
 	}
 	var lifted []placement.Claim
