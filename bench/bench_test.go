@@ -15,10 +15,10 @@ import (
 
 func TestPlan(t *testing.T) {
 	for _, row := range []struct{ scenario, peer, installed, want string }{
-		{"", "", "nomad etcd", "bulk[nomad] many[nomad] latency[nomad] failover[nomad etcd] drain[nomad] nodeloss[nomad] commit[] catalog[] create[] apply[] get[] list[] watch[] skipping kubernetes: PATH lacks kube-apiserver, kube-scheduler"},
+		{"", "", "nomad etcd", "bulk[nomad] many[nomad] latency[nomad] failover[nomad etcd] frozen[nomad etcd] drain[nomad] nodeloss[nomad] commit[] catalog[] create[] apply[] get[] list[] watch[] scale[] skipping kubernetes: PATH lacks kube-apiserver, kube-scheduler"},
 		{"drain", "", "", "drain[] skipping nomad"},
 		{"bulk", "none", "nomad", "bulk[]"},
-		{"", "etcd", "nomad etcd", "failover[etcd]"},
+		{"", "etcd", "nomad etcd", "failover[etcd] frozen[etcd]"},
 		{"failover", "kubernetes", "etcd", "failover[etcd]"},
 		{"", "kube-apiserver", "etcd kube-apiserver", "create[kube-apiserver] apply[kube-apiserver] get[kube-apiserver] list[kube-apiserver] watch[kube-apiserver]"},
 		{"list", "kubernetes", "etcd kube-apiserver", "list[kube-apiserver]"},
