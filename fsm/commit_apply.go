@@ -66,7 +66,8 @@ func (d *draft) submitCommit(base Base) (stored, error) {
 	cat.Finished = without(cat.Finished, base.Meta.Name) // a deleted Commit had this name
 	d.setCatalog(cat)
 	c.noteChanges(targets)
-	d.advance(c, api.CommitPending)
+	d.enter(c, api.CommitPending)
+	d.save(c)
 	return c, nil
 }
 
@@ -273,13 +274,9 @@ func (d *draft) enter(c *Commit, phases ...api.CommitPhase) (entered bool) {
 	return entered
 }
 
-// advance saves a copy of a Commit in its next phases, and keeps up its namespace's lists.
+// advance saves a copy of a Commit in phases that no longer hold the catalog, and keeps up its namespace's lists.
 func (d *draft) advance(c *Commit, phases ...api.CommitPhase) {
 	if !d.enter(c, phases...) {
-		return
-	}
-	if c.Timeline.Abortable() {
-		d.save(c)
 		return
 	}
 	c.plan = nil

@@ -79,7 +79,7 @@ func (d *draft) targets(c *Commit) ([]Target, error) {
 		return nil, err
 	}
 	namespace := c.Meta.Namespace
-	if version := d.catalog(namespace).Head.Version; plan.parent != nil && *plan.parent != version {
+	if version := d.CatalogVersion(namespace); plan.parent != nil && *plan.parent != version {
 		return nil, conflict(api.KindCommit, c.Meta.Name, fmt.Errorf("the catalog is at version %d, not at the parent %d", version, *plan.parent))
 	}
 	if plan.revert != nil { // a replica that has not kept the plan would fail here

@@ -13,6 +13,9 @@ func (v *View) PassesState(t *Task) bool {
 	return t.Live() && t.Template.Spec.Stateful() && t.Intake != api.IntakeHeld && v.Node(t.Node).Liveness != api.Dead
 }
 
+// OwesCheckpoint reports whether the task passes state, and has yet to put the last of it.
+func (v *View) OwesCheckpoint(t *Task) bool { return v.PassesState(t) && !t.Quiesced() }
+
 // CommitQuiesces reports whether a Commit owns the intake of the workload's tasks, so that nothing else may change it.
 func (v *View) CommitQuiesces(w *Workload) bool {
 	c := v.NextCommit(w.Meta.Namespace)
@@ -40,7 +43,7 @@ func (d *draft) prepareCut(c *Commit) (done bool) {
 	done = true
 	for _, key := range c.Quiesced {
 		for _, t := range slices.Collect(d.byWorkload.of(key)) {
-			if d.PassesState(t) && !t.Quiesced() {
+			if d.OwesCheckpoint(t) {
 				done = false
 				d.setIntake(t, api.IntakeQuiesce)
 			}

@@ -145,7 +145,7 @@ func (d *draft) applyIntakes(p *WorkloadPlan) {
 	}
 	working := map[int32]bool{}
 	for t := range d.byWorkload.of(p.Key) {
-		working[t.Index] = working[t.Index] || d.PassesState(t) && !t.Quiesced()
+		working[t.Index] = working[t.Index] || d.OwesCheckpoint(t)
 	}
 	for _, id := range p.Open {
 		if t := d.byWorkload.get(p.Key, id); t != nil && (t.Intake != api.IntakeHeld || !working[t.Index]) {

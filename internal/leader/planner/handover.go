@@ -16,7 +16,7 @@ const quiescePatience = 5 * time.Second
 
 // stopOnceQuiet stops a task that has no state to pass on, or has put its last checkpoint. Any other it asks to quiesce.
 func (p *Planner) stopOnceQuiet(d *decision, t *fsm.Task, reason api.StopReason) (stops bool) {
-	if !d.workload.Spec().Stateful() || !p.view.PassesState(t) || t.Quiesced() {
+	if !d.workload.Spec().Stateful() || !p.view.OwesCheckpoint(t) {
 		d.stop(t, reason)
 		return true
 	}

@@ -31,6 +31,12 @@ func (p *Planner) addHold(id holdID, hold fsm.Hold, request *placement.Request) 
 	p.engine.Add(claim)
 }
 
+// heldFor returns the claim that keeps room for one index of a workload, if it has one.
+func (p *Planner) heldFor(w *fsm.Workload, index int32) (claim placement.Claim, held bool) {
+	claim, held = p.holds[w.Holds[index].Node][holdID{workload: w.Key(), index: index}]
+	return claim, held
+}
+
 // dropHold reports whether that freed room. It does not when a task has claimed the hold.
 func (p *Planner) dropHold(id holdID, node string) (freed bool) {
 	freed = p.engine.Remove(p.holds[node][id])
@@ -72,7 +78,7 @@ func (p *Planner) observeHolds(old, w *fsm.Workload) {
 // restoreHold puts back the hold of a start that Apply declined.
 func (p *Planner) restoreHold(key string, index int32) {
 	if w := p.view.Workload(key); w != nil {
-		if claim, found := p.holds[w.Holds[index].Node][holdID{workload: key, index: index}]; found {
+		if claim, held := p.heldFor(w, index); held {
 			p.engine.Remove(claim)
 			p.engine.Add(claim)
 		}
@@ -137,7 +143,7 @@ func (p *Planner) borrowHolds(d *decision, slots []placement.Slot) []placement.C
 	}
 	var lifted []placement.Claim
 	for _, s := range d.swaps {
-		claim, held := p.holds[d.workload.Holds[s.slot.Index].Node][holdID{workload: d.key, index: s.slot.Index}]
+		claim, held := p.heldFor(d.workload, s.slot.Index)
 		if held && s.first && p.engine.Remove(claim) {
 			lifted = append(lifted, claim)
 		}
@@ -154,12 +160,11 @@ func (p *Planner) place(d *decision, slots []placement.Slot) (claims []placement
 	own := map[int32]placement.Claim{}
 	var pinned []placement.Slot
 	for _, slot := range slots {
-		hold, found := d.workload.Holds[slot.Index]
-		if claim, known := p.holds[hold.Node][holdID{workload: d.key, index: slot.Index}]; found && known {
+		if claim, held := p.heldFor(d.workload, slot.Index); held {
 			if p.engine.Remove(claim) {
 				own[slot.Index] = claim
 			}
-			slot.Node = cmp.Or(slot.Node, hold.Node)
+			slot.Node = cmp.Or(slot.Node, claim.Node)
 			pinned = append(pinned, slot)
 		}
 	}

@@ -107,8 +107,10 @@ func (p *Planner) vacate(o *outline) {
 	}
 	p.removeOld(o.queued, true)
 	if w := p.view.Workload(o.key); w != nil && w != o.workload {
-		for index, hold := range w.Holds {
-			p.engine.Remove(p.holds[hold.Node][holdID{workload: o.key, index: index}])
+		for index := range w.Holds {
+			if claim, held := p.heldFor(w, index); held {
+				p.engine.Remove(claim)
+			}
 		}
 	}
 }

@@ -33,7 +33,7 @@ func (p *Planner) seat(d *decision, s *seat, t *fsm.Task) {
 		}
 		d.unclaimed[t.ID] = true
 	}
-	s.stateHeld = s.stateHeld || p.view.PassesState(t) && !t.Quiesced()
+	s.stateHeld = s.stateHeld || p.view.OwesCheckpoint(t)
 	reason, now := p.fate(d, t)
 	switch {
 	case now:
