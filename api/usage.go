@@ -1,5 +1,10 @@
 package api
 
+import (
+	"cmp"
+	"slices"
+)
+
 // FleetUsage is how full every node is, in order of name.
 type FleetUsage struct {
 	ResourceVersion string      `json:"resourceVersion"`
@@ -29,9 +34,44 @@ type Claims struct {
 	Total   int64 `json:"total"`
 }
 
-// GPUUsage is the share of one GPU that is claimed, or reserved outside berth.
+// GPUUsage is how full one GPU is.
 type GPUUsage struct {
-	Index   int32   `json:"index"`
-	Model   string  `json:"model,omitempty"`
+	Index int32  `json:"index"`
+	Model string `json:"model,omitempty"`
+	// Claimed is the share that tasks claim, or that is reserved outside berth.
 	Claimed float64 `json:"claimed"`
+	// Memory is what it has, in bytes.
+	Memory int64 `json:"memory,omitzero"`
+	// Utilization, from 0 to 1, and UsedMemory, in bytes, are what the machine last measured.
+	Utilization *float64 `json:"utilization,omitempty"`
+	UsedMemory  *int64   `json:"usedMemory,omitempty"`
+}
+
+// GPUReading is one measurement of a GPU. What the driver cannot tell is nil.
+type GPUReading struct {
+	Index int32 `msgpack:"i"`
+	// BusyPercent is the part of the driver's last sample, of a second or less, in which a kernel ran.
+	BusyPercent *uint8  `msgpack:"b"`
+	UsedMiB     *uint32 `msgpack:"m"`
+}
+
+// TakeReadings fills in the measured use of the node's GPUs, which are in order of index.
+func (n *NodeUsage) TakeReadings(readings []GPUReading) {
+	for _, reading := range readings {
+		i, found := slices.BinarySearchFunc(n.GPUs, reading.Index, func(g GPUUsage, index int32) int { return cmp.Compare(g.Index, index) })
+		if found {
+			n.GPUs[i].Utilization, n.GPUs[i].UsedMemory = reading.Use()
+		}
+	}
+}
+
+// Use gives the reading as a share from 0 to 1, and as bytes.
+func (r GPUReading) Use() (utilization *float64, usedMemory *int64) {
+	if r.BusyPercent != nil {
+		utilization = new(float64(min(*r.BusyPercent, 100)) / 100)
+	}
+	if r.UsedMiB != nil {
+		usedMemory = new(int64(*r.UsedMiB) << 20)
+	}
+	return utilization, usedMemory
 }

@@ -95,6 +95,6 @@ func (n *berthNode) WriteLogs(_ context.Context, task uint64, _ api.LogOptions, 
 	return err
 }
 
-func (n *berthNode) Vitals() (load *float64, freeMemory *int64) {
-	return new(0.1), new(int64(nodeMemoryMiB << 20))
+func (n *berthNode) Vitals() (load *float64, freeMemory *int64, gpus []api.GPUReading) {
+	return new(0.1), new(int64(nodeMemoryMiB << 20)), nil
 }

@@ -16,6 +16,6 @@ func (r *Room) Report(u *Usage, into *api.NodeUsage) {
 		if i, found := u.findGPU(g.index); found {
 			share += u.gpus[i].share
 		}
-		into.GPUs = append(into.GPUs, api.GPUUsage{Index: g.index, Model: g.model, Claimed: float64(share) / wholeGPU})
+		into.GPUs = append(into.GPUs, api.GPUUsage{Index: g.index, Model: g.model, Memory: g.totalMemory, Claimed: float64(share) / wholeGPU})
 	}
 }

@@ -108,7 +108,7 @@ type idleNode struct {
 }
 
 func (n idleNode) Assign(*transport.Assignments)            { n.connected() }
-func (idleNode) Vitals() (load *float64, freeMemory *int64) { return nil, nil }
+func (idleNode) Vitals() (load *float64, freeMemory *int64, gpus []api.GPUReading) { return nil, nil, nil }
 
 func joinIdleNodes(b *testing.B, c *harness.Cluster, count int) {
 	token, err := transport.ReadToken(c.TokenFile)

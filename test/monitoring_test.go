@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,7 +47,9 @@ func TestMonitoring(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t, 1)
 	probes := harness.FreeAddress(t)
-	c.NewAgent("--probe-bind", probes, "--log-format", "json", "--inventory", c.WriteFile("inventory.yaml", "{cpu: 4, gpus: [{index: 0, model: T4}], reserved: {cpu: 1}}"))
+	c.WriteFile("nvidia-smi", "#!/bin/sh\necho 0, GPU-aaaa, Tesla T4, 15360, 97, 9216\n")
+	agent := c.NewAgent("--probe-bind", probes, "--log-format", "json", "--inventory", c.WriteFile("inventory.yaml", "{cpu: 4, reserved: {cpu: 1}}"))
+	launchAs(t, agent, func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "PATH="+c.Dir+":"+os.Getenv("PATH")) })
 	c.StartAll()
 	// Only a child in a session of its own holds the memory.
 	c.Commit(harness.Workload("web", `command: [sh, -c, 'setsid /usr/bin/python3 -c "import time; x = b\"x\" * 2**26; time.sleep(600)" & wait']`,
@@ -64,6 +67,7 @@ func TestMonitoring(t *testing.T) {
 		for _, line := range []string{
 			`berth_raft_leader 1`, `berth_nodes{liveness="alive"} 1`, `berth_tasks_queued 2`, `berth_task_failures_total 1`,
 			`berth_node_cpu_claimed_cores{node="n1"} 1.5`, `berth_node_gpu_claimed_ratio{gpu="0",model="T4",node="n1"} 0.25`,
+			`berth_agent_gpu_utilization_ratio{gpu="0"} 0.97`, `berth_agent_gpu_used_memory_bytes{gpu="0"} 9.663676416e\+09`,
 			`berth_workload_waiting{.*workload="huge"} 1`, `berth_commit_duration_seconds_count{phase="Active"} 1`,
 			`berth_task_start_duration_seconds_count 2`, `berth_placement_duration_seconds_count [1-9]\d*`,
 			`berth_raft_proposal_duration_seconds_count [1-9]\d*`, `berth_task_resident_memory_bytes{.*workload="web"} [7-9]\.\d+e\+07`,
@@ -93,7 +97,7 @@ func TestMonitoring(t *testing.T) {
 		t.Errorf("the profile lacks the leader's loops:\n%s", profile)
 	}
 	requireAgentProfiles(t, admin, viewer, tenant)
-	if top := c.Run("top") + c.Run("top", "n1"); !regexp.MustCompile(`(?s)n1 +alive +1 +38% of 4 +0% of \S+ +25% of 1 .*web-0-\w+ +\d+m +\d\dMi`).MatchString(top) {
+	if top := c.Run("top") + c.Run("top", "n1"); !regexp.MustCompile(`(?s)n1 +alive +1 +38% of 4 +0% of \S+ +25% of 1 +\d+% +\S+ +97%\n.*web-0-\w+ +\d+m +\d\dMi.*\n0 +T4 +25% +97% +9Gi of 15Gi`).MatchString(top) {
 		t.Errorf("berth top prints:\n%s", top)
 	}
 	var entry struct {

@@ -45,6 +45,8 @@ type Renewal struct {
 	Load *float64 `msgpack:"l"`
 	// FreeMemory is in bytes, and nil if unknown.
 	FreeMemory *int64 `msgpack:"m"`
+	// GPUs has at most api.MaxEntries readings.
+	GPUs []api.GPUReading `msgpack:"g,omitempty"`
 }
 
 // Report is the state of one of the node's tasks.

@@ -318,8 +318,11 @@ func (a *agent) heard(record *keeper.Record) {
 	}
 }
 
-// Vitals is the machine's load and free memory.
-func (a *agent) Vitals() (load *float64, freeMemory *int64) { return a.machine.Vitals() }
+// Vitals is the machine's load, its free memory and the use of its GPUs.
+func (a *agent) Vitals() (load *float64, freeMemory *int64, gpus []api.GPUReading) {
+	load, freeMemory = a.machine.Vitals()
+	return load, freeMemory, a.machine.GPUReadings()
+}
 
 // sleep reports whether ctx outlasted d.
 func sleep(ctx context.Context, d time.Duration) bool {

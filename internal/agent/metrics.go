@@ -40,13 +40,14 @@ func (a *agent) unfinishedTasks() (tasks []measured) {
 }
 
 func (a *agent) measure(scrape metrics.Scrape) {
-	load, freeMemory := a.Vitals()
+	load, freeMemory, gpus := a.Vitals()
 	if load != nil {
 		scrape.Gauge("berth_agent_load_ratio", "The machine's load, from 0 to 1, as placement sees it.")(*load)
 	}
 	if freeMemory != nil {
 		scrape.Gauge("berth_agent_free_memory_bytes", "The memory that the machine has available.")(float64(*freeMemory))
 	}
+	measureGPUs(scrape, gpus)
 	labels := []string{"namespace", "workload", "index", "task"}
 	ready := scrape.Gauge("berth_task_ready", "Whether the task passes its probe.", labels...)
 	attempts := scrape.Counter("berth_task_attempts_total", "The number of the task's latest attempt.", labels...)
@@ -70,6 +71,21 @@ func (a *agent) measure(scrape metrics.Scrape) {
 		if u := uses[int(t.state.PID)]; u != nil && u.processes > 0 {
 			cpu(u.cpuSeconds, t.labels...)
 			memory(float64(u.memory), t.labels...)
+		}
+	}
+}
+
+func measureGPUs(scrape metrics.Scrape, readings []api.GPUReading) {
+	busy := scrape.Gauge("berth_agent_gpu_utilization_ratio", "The share of time in which the GPU ran a kernel, at its last probe.", "gpu")
+	used := scrape.Gauge("berth_agent_gpu_used_memory_bytes", "The GPU's memory that was in use at its last probe.", "gpu")
+	for _, reading := range readings {
+		index := strconv.Itoa(int(reading.Index))
+		utilization, usedMemory := reading.Use()
+		if utilization != nil {
+			busy(*utilization, index)
+		}
+		if usedMemory != nil {
+			used(float64(*usedMemory), index)
 		}
 	}
 }

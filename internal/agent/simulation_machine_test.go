@@ -60,7 +60,7 @@ type simulatedAgent struct {
 	simulation *simulation
 }
 
-func (simulatedAgent) Vitals() (*float64, *int64) { return nil, nil }
+func (simulatedAgent) Vitals() (*float64, *int64, []api.GPUReading) { return nil, nil, nil }
 
 func (a simulatedAgent) Prepare(context.Context, *transport.Prepare) error {
 	if a.simulation.faulty(30) {

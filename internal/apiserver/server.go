@@ -46,6 +46,8 @@ type Cluster interface {
 type Leader interface {
 	// Overlay adds a node's latest vitals.
 	Overlay(node *api.Node)
+	// Measure adds the same to its usage, with the readings of its GPUs.
+	Measure(node *api.NodeUsage)
 	// Why explains the workload, or failing that the task, with this name.
 	Why(ctx context.Context, namespace, name string) (*api.Explanation, error)
 	// PreviewCommit takes the new Secrets to exist.

@@ -20,11 +20,7 @@ func (c *call) usage() error {
 	view := c.cluster.State().View()
 	nodes := view.Usage()
 	for i := range nodes {
-		vitals := api.Node{Name: nodes[i].Name}
-		leader.Overlay(&vitals)
-		if nodes[i].Load = vitals.Status.Load; vitals.Status.FreeMemory != "" {
-			nodes[i].FreeMemory = new(vitals.Status.FreeMemory.Value())
-		}
+		leader.Measure(&nodes[i])
 	}
 	return writeJSON(c.w, http.StatusOK, api.FleetUsage{ResourceVersion: strconv.FormatUint(view.Revision(), 10), Items: nodes})
 }

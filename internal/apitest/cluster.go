@@ -37,6 +37,8 @@ type Cluster struct {
 	Linearized, Proposed atomic.Int64
 	// CatchUp, if set, runs in Linearize.
 	CatchUp func()
+	// Measured, if set, adds to a node's usage what its machine would report.
+	Measured func(*api.NodeUsage)
 	// Output answers requests for logs.
 	Output func(api.LogOptions) io.ReadCloser
 
@@ -157,6 +159,13 @@ func (c *Cluster) CreateToken(request api.TokenRequest) (api.Token, error) {
 
 // Overlay implements apiserver.Leader.
 func (c *Cluster) Overlay(node *api.Node) { node.Status.Load = new(Load) }
+
+// Measure implements apiserver.Leader.
+func (c *Cluster) Measure(node *api.NodeUsage) {
+	if node.Load = new(Load); c.Measured != nil {
+		c.Measured(node)
+	}
+}
 
 // Why returns the key that it was asked about as the summary.
 func (c *Cluster) Why(_ context.Context, namespace, name string) (*api.Explanation, error) {

@@ -26,8 +26,8 @@ func (a *app) topCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "top [NODE]",
 		Short: "Show how full the nodes are, or what one node's tasks use",
-		Long: `Without NODE, lists what is claimed on each node, the fullest first, beside its load and free memory.
-With NODE, measures the CPU and memory of each of its tasks for a second.`,
+		Long: `Without NODE, lists what is claimed on each node, the fullest first, beside its load, its free memory and how busy its GPUs are.
+With NODE, measures the CPU and memory of each of its tasks for a second, and lists its GPUs.`,
 		Example: "  berth top\n  berth top n1\n  watch berth top",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -54,6 +54,29 @@ func gpuFraction(gpus []api.GPUUsage) (mean float64) {
 	return mean
 }
 
+// meanUtilization is that of the GPUs that were measured, and nil if none was.
+func meanUtilization(gpus []api.GPUUsage) *float64 {
+	var sum, measured float64
+	for _, gpu := range gpus {
+		if gpu.Utilization != nil {
+			sum, measured = sum+*gpu.Utilization, measured+1
+		}
+	}
+	if measured == 0 {
+		return nil
+	}
+	return new(sum / measured)
+}
+
+func ifMeasured[T any](figure *T, write func(T) string) string {
+	if figure == nil {
+		return "-"
+	}
+	return write(*figure)
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
 func (a *app) topNodes(ctx context.Context, c *client.Client) error {
 	usage, err := c.Usage(ctx)
 	if err != nil {
@@ -67,20 +90,14 @@ func (a *app) topNodes(ctx context.Context, c *client.Client) error {
 		return a.printData(itemsOf(usage.Items))
 	}
 	t := newTable(a.stdout)
-	t.row("NODE", "LIVENESS", "TASKS", "CPU CLAIMED", "MEMORY CLAIMED", "GPUS CLAIMED", "LOAD", "FREE MEMORY")
+	t.row("NODE", "LIVENESS", "TASKS", "CPU CLAIMED", "MEMORY CLAIMED", "GPUS CLAIMED", "LOAD", "FREE MEMORY", "GPUS BUSY")
 	for _, n := range usage.Items {
-		gpus, load, free := "-", "-", "-"
+		gpus := "-"
 		if len(n.GPUs) > 0 {
 			gpus = a.gauge(gpuFraction(n.GPUs), fmt.Sprint(len(n.GPUs)))
 		}
-		if n.Load != nil {
-			load = fmt.Sprintf("%.0f%%", 100**n.Load)
-		}
-		if n.FreeMemory != nil {
-			free = roughly(*n.FreeMemory)
-		}
 		cpu, memory := a.gauge(fraction(n.MilliCPU), string(api.MilliCores(n.MilliCPU.Total))), a.gauge(fraction(n.Memory), roughly(n.Memory.Total))
-		t.row(n.Name, n.Liveness, n.Tasks, cpu, memory, gpus, load, free)
+		t.row(n.Name, n.Liveness, n.Tasks, cpu, memory, gpus, ifMeasured(n.Load, percent), ifMeasured(n.FreeMemory, roughly), ifMeasured(meanUtilization(n.GPUs), percent))
 	}
 	return t.Flush()
 }
@@ -162,6 +179,32 @@ func (a *app) topTasks(ctx context.Context, c *client.Client, node string) error
 	t.row("NAMESPACE", "TASK", "CPU", "MEMORY")
 	for _, use := range uses {
 		t.row(use.Namespace, use.Task, fmt.Sprint(use.MilliCPU, "m"), roughly(use.Memory))
+	}
+	if err := t.Flush(); err != nil {
+		return err
+	}
+	return a.topGPUs(ctx, c, node)
+}
+
+// topGPUs prints nothing for a node that has none.
+func (a *app) topGPUs(ctx context.Context, c *client.Client, node string) error {
+	usage, err := c.Usage(ctx)
+	if err != nil {
+		return err
+	}
+	at := slices.IndexFunc(usage.Items, func(n api.NodeUsage) bool { return n.Name == node })
+	if at < 0 || len(usage.Items[at].GPUs) == 0 {
+		return nil
+	}
+	fmt.Fprintln(a.stdout)
+	t := newTable(a.stdout)
+	t.row("GPU", "MODEL", "CLAIMED", "BUSY", "MEMORY USED")
+	for _, gpu := range usage.Items[at].GPUs {
+		memory := ifMeasured(gpu.UsedMemory, roughly)
+		if gpu.UsedMemory != nil && gpu.Memory > 0 {
+			memory += " of " + roughly(gpu.Memory)
+		}
+		t.row(gpu.Index, cmp.Or(gpu.Model, "-"), percent(gpu.Claimed), ifMeasured(gpu.Utilization, percent), memory)
 	}
 	return t.Flush()
 }

@@ -35,6 +35,7 @@ type member struct {
 	pace   pace
 	timer  *time.Timer
 	vitals placement.Vitals
+	gpus   []api.GPUReading
 	// facts, if set, are verified and not stored yet. sequence is the highest that was accepted.
 	facts    []byte
 	sequence uint64

@@ -180,6 +180,9 @@ func (l *Leader) renew(s *session, message *transport.NodeMessage) error {
 	if renewal != nil && renewal.Load != nil && !(0 <= *renewal.Load && *renewal.Load <= 1) {
 		return errors.New("its load is not from 0 to 1")
 	}
+	if renewal != nil && len(renewal.GPUs) > api.MaxEntries {
+		return errors.New("it reports on too many GPUs")
+	}
 	if len(message.Boot) > maxBootLength {
 		return errors.New("its boot id is too long")
 	}
@@ -189,7 +192,7 @@ func (l *Leader) renew(s *session, message *transport.NodeMessage) error {
 			takeFacts()
 		}
 		if renewal != nil {
-			m.vitals.Load, m.vitals.FreeMemory = renewal.Load, renewal.FreeMemory
+			m.vitals.Load, m.vitals.FreeMemory, m.gpus = renewal.Load, renewal.FreeMemory, renewal.GPUs
 		}
 		m.renewed, m.heard, m.connected, m.restarting = now, true, true, message.Restarting
 	})

@@ -237,8 +237,8 @@ func startNode(t *testing.T, config Config) *testNode {
 	return n
 }
 
-func (n *testNode) Assign(a *transport.Assignments) { n.assigned <- a }
-func (n *testNode) Vitals() (*float64, *int64)      { return new(0.25), nil }
+func (n *testNode) Assign(a *transport.Assignments)              { n.assigned <- a }
+func (n *testNode) Vitals() (*float64, *int64, []api.GPUReading) { return new(0.25), nil, nil }
 
 func (n *testNode) Running() []transport.Running { return []transport.Running{{ID: 7}} }
 

@@ -40,7 +40,7 @@ type Node interface {
 	// Running describes the tasks that have a process and are not exclusive.
 	Running() []transport.Running
 	// Vitals is called for each renewal, and must be quick.
-	Vitals() (load *float64, freeMemory *int64)
+	Vitals() (load *float64, freeMemory *int64, gpus []api.GPUReading)
 }
 
 // Measured is a Node that has metrics and profiles.

@@ -169,10 +169,10 @@ func (s *session) silent() bool { return !s.heard.Load() && !s.busy.Load() }
 
 func (s *session) renewal() *transport.Renewal {
 	s.renewals++
-	load, free := s.node.Vitals()
+	load, free, gpus := s.node.Vitals()
 	s.heard.Store(false)
 	s.renewed.note(s.renewals, uptime.Now())
-	return &transport.Renewal{Sequence: s.renewals, Load: load, FreeMemory: free}
+	return &transport.Renewal{Sequence: s.renewals, Load: load, FreeMemory: free, GPUs: gpus}
 }
 
 // flush sends m with all else that is due. What comes due during one write goes together in the next.

@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	queryFields  = "index,uuid,name,memory.total,utilization.gpu,memory.used"
 	queryTimeout = 30 * time.Second
 	// After this many failed queries in a row, each GPU is asked for by itself.
 	failuresBeforeRollCall = 3
@@ -41,6 +42,8 @@ type gpuProber struct {
 	log      hclog.Logger
 	devices  []device // by index
 	failures int
+	// output is what the latest query for all GPUs printed.
+	output string
 	// running is the answer of a query that has not come back. A driver fault can make it unkillable.
 	running chan answer
 }
@@ -59,9 +62,11 @@ func openGPUProber(path string, log hclog.Logger) (gpuProber, error) {
 // probe gives the devices. They change only when nvidia-smi says so: never because it hangs or fails.
 func (p *gpuProber) probe(ctx context.Context) []device {
 	if _, err := exec.LookPath("nvidia-smi"); err != nil {
+		p.output = ""
 		return p.devices
 	}
 	all := p.query(ctx)
+	p.output = all.output
 	present := parseGPUs(all.output)
 	if all.err == nil && (len(present) > 0 || strings.TrimSpace(all.output) == "") {
 		p.failures = 0
@@ -122,7 +127,7 @@ func (p *gpuProber) query(ctx context.Context, args ...string) answer {
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	command := exec.CommandContext(ctx, "nvidia-smi", append([]string{"--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"}, args...)...)
+	command := exec.CommandContext(ctx, "nvidia-smi", append([]string{"--query-gpu=" + queryFields, "--format=csv,noheader,nounits"}, args...)...)
 	command.WaitDelay = time.Second
 	done := make(chan answer, 1)
 	go func() {
@@ -139,16 +144,23 @@ func (p *gpuProber) query(ctx context.Context, args ...string) answer {
 	}
 }
 
-// parseGPUs reads rows such as "0, GPU-8f6d…, Tesla T4, 15360", and skips warnings and garbled rows.
-// Memory is in MiB, or "[N/A]".
-func parseGPUs(output string) (gpus []api.GPU) {
+// rows splits lines such as "0, GPU-8f6d…, Tesla T4, 15360, 97, 9216". Memory is in MiB, and any figure may be "[N/A]".
+func rows(output string) (all [][]string) {
 	for line := range strings.Lines(output) {
 		fields := strings.Split(line, ",")
 		for i := range fields {
 			fields[i] = strings.TrimSpace(fields[i])
 		}
+		all = append(all, fields)
+	}
+	return all
+}
+
+// parseGPUs skips warnings and garbled rows. A GPU counts without its figures of use.
+func parseGPUs(output string) (gpus []api.GPU) {
+	for _, fields := range rows(output) {
 		index, err := strconv.ParseUint(fields[0], 10, 16)
-		if err != nil || len(fields) != 4 || fields[1] == "" || strings.HasPrefix(fields[1], "[") {
+		if err != nil || len(fields) != 4 && len(fields) != 6 || fields[1] == "" || strings.HasPrefix(fields[1], "[") {
 			continue
 		}
 		gpu := api.GPU{Index: int32(index), UUID: fields[1], Model: api.GPUModel(fields[2])}
@@ -160,6 +172,26 @@ func parseGPUs(output string) (gpus []api.GPU) {
 		}
 	}
 	return gpus
+}
+
+// parseReadings finds each device's use by its UUID, since nvidia-smi's index may no longer be berth's.
+func parseReadings(output string, devices []device) (readings []api.GPUReading) {
+	all := rows(output)
+	for _, d := range devices {
+		at := slices.IndexFunc(all, func(fields []string) bool { return len(fields) == 6 && fields[1] == d.UUID })
+		if at < 0 {
+			continue
+		}
+		reading := api.GPUReading{Index: d.Index}
+		if percent, err := strconv.ParseUint(all[at][4], 10, 8); err == nil {
+			reading.BusyPercent = new(uint8(percent))
+		}
+		if mebibytes, err := strconv.ParseUint(all[at][5], 10, 32); err == nil {
+			reading.UsedMiB = new(uint32(mebibytes))
+		}
+		readings = append(readings, reading)
+	}
+	return readings
 }
 
 // merge updates the devices with those present. nvidia-smi may renumber them, and tasks are bound to the old numbers.

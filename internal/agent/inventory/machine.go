@@ -43,13 +43,14 @@ type Machine struct {
 	// stale says that the facts have changed since the last probe.
 	stale chan struct{}
 
-	mu      sync.Mutex
-	file    *manifest.InventoryFile
-	memory  int64
-	gpus    []device
-	outside map[Port]bool
-	figures map[string]float64
-	last    api.Facts
+	mu       sync.Mutex
+	file     *manifest.InventoryFile
+	memory   int64
+	gpus     []device
+	readings []api.GPUReading
+	outside  map[Port]bool
+	figures  map[string]float64
+	last     api.Facts
 }
 
 // New reads the inventory file, if there is one.
@@ -136,7 +137,7 @@ func (m *Machine) probe(ctx context.Context) (facts api.Facts, changed bool) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.gpus = gpus
+	m.gpus, m.readings = gpus, parseReadings(m.prober.output, gpus)
 	probed := api.Inventory{CPU: api.MilliCores(int64(runtime.NumCPU()) * 1000), Memory: api.Bytes(m.memory)}
 	for _, gpu := range gpus {
 		if !gpu.Gone {
@@ -189,6 +190,13 @@ func (m *Machine) Vitals() (share *float64, freeMemory *int64) {
 		freeMemory = new(int64(memory.Available))
 	}
 	return share, freeMemory
+}
+
+// GPUReadings gives the use that the latest probe saw, which is none if it failed.
+func (m *Machine) GPUReadings() []api.GPUReading {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.readings
 }
 
 // VisibleGPUs is the CUDA_VISIBLE_DEVICES of a task that was given these indexes.

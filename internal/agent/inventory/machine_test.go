@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,7 +37,7 @@ func standIn(t *testing.T) func(script string) {
 	dir := t.TempDir()
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	return func(script string) {
-		const checkArguments = `[ "$1 $2" = "--query-gpu=index,uuid,name,memory.total --format=csv,noheader,nounits" ] || exit 2`
+		const checkArguments = `[ "$1 $2" = "--query-gpu=index,uuid,name,memory.total,utilization.gpu,memory.used --format=csv,noheader,nounits" ] || exit 2`
 		path := filepath.Join(dir, "nvidia-smi")
 		must(t, errors.Join(os.WriteFile(path+".new", []byte("#!/bin/sh\n"+checkArguments+"\n"+script), 0o755), os.Rename(path+".new", path)))
 	}
@@ -84,6 +85,29 @@ func TestVanishedGPULeavesAlone(t *testing.T) {
 	}
 	answer(threeGPUs)
 	expectGPUs(t, t.Context(), m, 1, allThree)
+}
+
+func TestReadingsFollowTheirGPU(t *testing.T) {
+	answer := standIn(t)
+	answer(threeGPUs)
+	m, _ := start(t, "", t.TempDir())
+	expect := func(script, gpus string, want []api.GPUReading) {
+		t.Helper()
+		answer(script)
+		expectGPUs(t, t.Context(), m, 1, gpus)
+		if got := m.GPUReadings(); !reflect.DeepEqual(got, want) {
+			t.Errorf("after %s the readings are %+v, want %+v", script, got, want)
+		}
+	}
+	const renumbered = `echo "0, GPU-a, Tesla T4, 15360, [N/A], 12"; echo "1, GPU-c, NVIDIA GB10, [N/A], %d, [N/A]"`
+	for _, percent := range []uint8{97, 0} {
+		expect(fmt.Sprintf(renumbered, percent), withoutB, []api.GPUReading{{Index: 0, UsedMiB: new(uint32(12))}, {Index: 2, BusyPercent: &percent}})
+	}
+	answer(fmt.Sprintf(renumbered, 50))
+	if _, changed := m.probe(t.Context()); changed {
+		t.Error("a new reading changed the facts, which would be signed and stored again")
+	}
+	expect("exit 18", withoutB, nil)
 }
 
 func TestLostGPUThatFailsTheWholeQuery(t *testing.T) {
