@@ -107,8 +107,10 @@ type idleNode struct {
 	connected   func()
 }
 
-func (n idleNode) Assign(*transport.Assignments)            { n.connected() }
-func (idleNode) Vitals() (load *float64, freeMemory *int64, gpus []api.GPUReading) { return nil, nil, nil }
+func (n idleNode) Assign(*transport.Assignments) { n.connected() }
+func (idleNode) Vitals() (load *float64, freeMemory *int64, gpus []api.GPUReading) {
+	return nil, nil, nil
+}
 
 func joinIdleNodes(b *testing.B, c *harness.Cluster, count int) {
 	token, err := transport.ReadToken(c.TokenFile)

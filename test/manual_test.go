@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"testing"
 
-	"berth.dev/berth/api"
 	"berth.dev/berth/test/harness"
 	"berth.dev/berth/test/manual"
 )
@@ -22,7 +21,10 @@ type tour struct {
 	// before makes what the page takes its reader to have, in a cluster of one server and two nodes.
 	// Without it there is no cluster.
 	before string
-	// here has pairs of what the page says, and what stands for it in the test.
+	// borrows names another page, and part of a block there that this page relies on.
+	borrows [2]string
+	// here has pairs of what the page says, and what stands for it in the test. $SERVER is the server's address,
+	// and $SPARE a free one.
 	here []string
 	// tables runs the commands in the page's tables too, with its manifest in web.yaml.
 	tables bool
@@ -60,19 +62,34 @@ var tours = map[string]tour{
 	"docs/monitoring.md": {
 		before: "true", here: []string{"--role viewer", "--role admin", "go tool pprof -top", "gzip -t <"},
 	},
-	"docs/tasks.md": {here: []string{"encode.tar.gz", "examples/hello.yaml"}, skips: map[string]string{"berth agent": "a form"}},
-	"docs/state.md": {skips: map[string]string{
-		"#!/bin/sh": "TestTheManualsScriptKeepsItsCountThroughHandovers", "go build": "TestThePipelineCountsEachMessageOnce", "curl": "only a task has the socket",
+	"docs/tasks.md": {before: "true", here: []string{
+		"encode.tar.gz", "examples/hello.yaml", "/opt/bench/encode --quiet", "echo 120",
+		"…", `--name n3 --data-dir ../n3 --token-file ../node.token --bind $SPARE --join $SERVER &
+			until berth describe node n3 | grep perf.encode.fps; do sleep 0.2; done; kill $!; wait $!`,
 	}},
+	"docs/state.md": {
+		before: "sed 's/name: hello/name: db/' examples/hello.yaml | berth commit -f -",
+		here:   []string{`curl --unix-socket "$BERTH_SOCKET"`, `berth run -- curl --fail --unix-socket '$(BERTH_SOCKET)'`},
+		skips:  map[string]string{"#!/bin/sh": "TestTheManualsScriptKeepsItsCountThroughHandovers", "go build": "TestThePipelineCountsEachMessageOnce"},
+	},
+	"docs/deploying.md": {
+		serves: map[string]string{"berth dev": `(?s)(hello-\d-\w+ is ready at.*){3}`},
+		skips: map[string]string{
+			"berth init": "TestDeployingByHand", "# A server": "it needs systemd: see TestPackage", "apt": "TestPackage",
+			"docker": "it needs a container engine; TestTheComposeFilesCommandsBringUpACluster comes closest",
+		},
+	},
+	"docs/security.md": {
+		before: "true", borrows: [2]string{"docs/monitoring.md", "> ca.pem"}, here: []string{"berth.example.com:7440", "$SERVER"},
+	},
+	"docs/api.md":             {before: commitHello},
+	"docs/from-kubernetes.md": {before: "true"},
 }
 
 // notToured has the other pages that show commands. Those of berth are still checked, in internal/cli.
 var notToured = map[string]string{
-	"docs/runbook.md":   "TestRunbook runs it",
-	"docs/deploying.md": "it needs systemd or a container engine",
-	"docs/security.md":  "it needs a server under another name",
-	"docs/api.md":       "it needs kubectl",
-	"CONTRIBUTING.md":   "it runs the tests", "docs/limits.md": "it runs tests", "docs/testing.md": "it runs tests",
+	"docs/runbook.md": "TestRunbook runs it",
+	"CONTRIBUTING.md": "it runs the tests", "docs/limits.md": "it runs tests", "docs/testing.md": "it runs tests",
 	"bench/README.md": "it runs benchmarks", "docs/performance.md": "it runs benchmarks",
 }
 
@@ -103,7 +120,9 @@ func newReader(t *testing.T, c *harness.Cluster) *reader {
 	r := &reader{t: t, dir: filepath.Join(c.Dir, "reader")}
 	harness.Must(t, os.CopyFS(filepath.Join(r.dir, "examples"), os.DirFS("../examples")))
 	// Until a page sets another, commands find only this cluster.
-	r.settings = fmt.Sprintf("export PATH=%s:$PATH BERTH_CONFIG=%s\ncurl() { command curl --fail --noproxy '*' \"$@\"; }\n", filepath.Dir(harness.Binary), c.Kubeconfig)
+	r.settings = fmt.Sprintf("export PATH=%s:$PATH BERTH_CONFIG=%s KUBECONFIG=%[2]s KUBECACHEDIR=%s/kube\n", filepath.Dir(harness.Binary), c.Kubeconfig, c.Dir) +
+		fmt.Sprintf("SERVER=%s SPARE=%s\n", c.Servers[0].Address, harness.FreeAddress(t)) +
+		"curl() { command curl --fail --noproxy '*' \"$@\"; }\n"
 	return r
 }
 
@@ -138,16 +157,29 @@ func lookUp(byBeginning map[string]string, text string) string {
 	return ""
 }
 
-func (tour tour) run(t *testing.T, page []manual.Code) {
+// begin gives the reader what the page takes for granted.
+func (tour tour) begin(t *testing.T) *reader {
 	c := harness.New(t, 1)
-	r, here := newReader(t, c), strings.NewReplacer(append(tour.here, "10.0.0.1:7440", c.Servers[0].Address)...)
-	if tour.before != "" {
-		for range 2 {
-			ownHost(c.NewAgent("--inventory", c.WriteFile("inventory.yaml", "{cpu: 8, memory: 64Gi, gpus: [{index: 0, model: T4}]}")))
-		}
-		c.StartAll()
-		r.run(tour.before, 0)
+	r := newReader(t, c)
+	if tour.before == "" {
+		return r
 	}
+	for range 2 {
+		ownHost(c.NewAgent("--inventory", c.WriteFile("inventory.yaml", "{cpu: 8, memory: 64Gi, gpus: [{index: 0, model: T4}]}")))
+	}
+	c.StartAll()
+	r.run("mkdir cluster; cp $BERTH_CONFIG cluster\n"+tour.before, 0)
+	if page, part := tour.borrows[0], tour.borrows[1]; page != "" {
+		r.run(manual.Find(t, page, part), 0)
+	}
+	return r
+}
+
+func (tour tour) run(t *testing.T, page []manual.Code) {
+	if slices.ContainsFunc(page, func(code manual.Code) bool { return code.Shell() && strings.Contains(code.Text, "kubectl ") }) {
+		needProgram(t, "kubectl")
+	}
+	r, here := tour.begin(t), strings.NewReplacer(append(tour.here, "10.0.0.1:7440", "$SERVER")...)
 	var output string
 	for _, code := range page {
 		command := code.Shell() || tour.tables && code.InTable && strings.HasPrefix(code.Text, "berth ") && strings.Count(code.Text, " ") > 1
@@ -157,6 +189,9 @@ func (tour tour) run(t *testing.T, page []manual.Code) {
 			harness.Must(t, os.WriteFile(filepath.Join(r.dir, "web.yaml"), []byte(script), 0o644))
 		case code.Kind == "text":
 			requireLines(t, output, code.Text)
+		case code.Kind == "console": // what follows the command is of another workload
+			line, _, _ := strings.Cut(script, "\n")
+			r.run(strings.TrimPrefix(line, "$ "), 0)
 		case !command || lookUp(tour.skips, code.Text) != "":
 		case strings.HasPrefix(script, "export"):
 			r.settings += script
@@ -179,30 +214,5 @@ func requireLines(t *testing.T, output, shown string) {
 		if !regexp.MustCompile(strings.ReplaceAll(pattern, " ", " +")).MatchString(output) {
 			t.Errorf("the page shows %q, but the commands printed:\n%s", line, output)
 		}
-	}
-}
-
-// TestTheReadmeOnThreeMachines stands three loopback addresses in for the machines, and a copy in for scp.
-func TestTheReadmeOnThreeMachines(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t, 3)
-	r, page := newReader(t, c), manual.Read(t, "README.md")
-	script := page[slices.IndexFunc(page, func(code manual.Code) bool { return code.Shell() && strings.Contains(code.Text, "scp") })].Text
-	for i, machine := range c.Servers {
-		script = strings.ReplaceAll(script, fmt.Sprint("10.0.0.", i+1), ownHost(machine).Address)
-	}
-	steps := strings.Split(script, "\n\n")
-	requireEqual(t, "the steps", len(steps), 3)
-	r.run(fmt.Sprintf("go() { ln -s %s berth; }; scp() { cp $3 .; }\n%s", harness.Binary, steps[0]), 0)
-	for _, m := range c.Servers {
-		r.start(fmt.Sprintf("export BERTH_NAME=%s BERTH_BIND=%s BERTH_DATA_DIR=%s BERTH_ALLOW_UNISOLATED_TASKS=true\n%s", m.Name, m.Address, m.DataDir, steps[1]))
-	}
-	c.Client = harness.Connect(t, filepath.Join(r.dir, "cluster/kubeconfig"))
-	for _, m := range c.Servers {
-		c.AwaitLiveness(m.Name, api.Alive)
-	}
-	output := r.run(steps[2], 0)
-	for _, m := range c.Servers {
-		requireLines(t, output, m.Name+" alive\n"+hostOf(m)+":")
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -62,4 +63,15 @@ func Read(t testing.TB, page string) (all []Code) {
 		all = append(all, found)
 	}
 	return all
+}
+
+// Find returns the first code of a page that contains a text.
+func Find(t testing.TB, page, text string) string {
+	t.Helper()
+	all := Read(t, page)
+	at := slices.IndexFunc(all, func(code Code) bool { return strings.Contains(code.Text, text) })
+	if at < 0 {
+		t.Fatalf("%s has no code with %q", page, text)
+	}
+	return all[at].Text
 }
