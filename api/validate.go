@@ -73,7 +73,9 @@ func Default(obj Object) {
 func defaultWorkloadSpec(spec *WorkloadSpec) {
 	spec.Default()
 	if spec.Artifact != nil {
-		spec.Artifact.SHA256 = strings.ToLower(spec.Artifact.SHA256)
+		artifact := *spec.Artifact // it may be shared with a stored spec
+		artifact.SHA256 = strings.ToLower(artifact.SHA256)
+		spec.Artifact = &artifact
 	}
 }
 

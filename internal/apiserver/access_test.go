@@ -3,6 +3,7 @@ package apiserver_test
 import (
 	"bytes"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -80,6 +81,11 @@ func TestBadRequestsForUsersAreRefused(t *testing.T) {
 	c.do("POST "+group+"/users", `{"name":"a","role":"admin","namspace":"default"}`).is(400).mentions("namspace")
 }
 
+// Without the field, the token would be of a higher tier than was meant.
+func TestAMisspeltRequestForATokenIsRefused(t *testing.T) {
+	newCaller(t).do("POST "+group+"/tokens", `{"trsut":"discovered"}`).is(400).mentions("trsut")
+}
+
 func TestNoUserIsUnauthorized(t *testing.T) {
 	w := httptest.NewRecorder()
 	apiserver.New(apiserver.Config{}).ServeHTTP(w, httptest.NewRequest("GET", "/version", nil))
@@ -116,6 +122,25 @@ func TestSelfReviews(t *testing.T) {
 	canI(admin, "*", "*", "true")
 	c.as(tenant).do("POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews", `{"spec":{"namespace":"default"}}`).is(201).
 		has("status.resourceRules.*.resources.0", "[workloads tasks commits secrets events status targets history audit commitpreviews]")
+}
+
+func TestSelfReviewsAgreeWithWhatIsRefused(t *testing.T) {
+	c := newCaller(t)
+	c.AddNode("n1")
+	for path, asked := range map[string]string{
+		"/version":                     `"nonResourceAttributes":{"verb":"get","path":"/version"}`,
+		"/metrics":                     `"nonResourceAttributes":{"verb":"get","path":"/metrics"}`,
+		"/debug/pprof/threadcreate":    `"nonResourceAttributes":{"verb":"get","path":"/debug/pprof/threadcreate"}`,
+		group + "/nodes/n1/pprof/heap": `"resourceAttributes":{"verb":"get","resource":"nodes","subresource":"pprof"}`,
+	} {
+		for _, user := range []apiserver.User{viewer, operator, tenant, admin} {
+			allowed := c.as(user).do("GET "+path, "").code != 403
+			review := c.as(user).do("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews", `{"spec":{`+asked+`}}`).is(201)
+			if review.at("status.allowed") != strconv.FormatBool(allowed) {
+				t.Errorf("%s by %s: allowed is %v, and the review says %s", path, user.Name, allowed, review.at("status"))
+			}
+		}
+	}
 }
 
 func TestSecretsAreSealedWhole(t *testing.T) {

@@ -1,19 +1,16 @@
 package apiserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net/http"
-	"slices"
+	"strings"
+	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
 )
 
 // Role is what a user may do.
@@ -34,6 +31,30 @@ type User struct {
 	Role Role
 	// Namespace, unless it is empty, is the only one in which the role holds.
 	Namespace string
+	// Expires, unless it is zero, is when the user's certificate does.
+	Expires time.Time
+}
+
+// ForClusterAdmins is why anyone but a ClusterAdmin is refused.
+const ForClusterAdmins = "that is for admins of the whole cluster"
+
+// ClusterAdmin reports whether the user is an admin, and not of one namespace only.
+func (u User) ClusterAdmin() bool { return u.Role == Admin && u.Namespace == "" }
+
+// CheckExpiry fails once the user's certificate has expired. A connection or a watch can outlast it.
+func (u User) CheckExpiry() error {
+	if !u.Expires.IsZero() && time.Now().After(u.Expires) {
+		return apierrors.NewUnauthorized("the client certificate has expired; see `berth user create`")
+	}
+	return nil
+}
+
+// CheckStanding fails once the user is revoked or has expired.
+func (u User) CheckStanding(view *fsm.View) error {
+	if view.Revoked(api.RevokeUser, u.Name) {
+		return apierrors.NewUnauthorized(fmt.Sprintf("user %q is revoked", u.Name))
+	}
+	return u.CheckExpiry()
 }
 
 type userKey struct{}
@@ -55,6 +76,8 @@ func (u User) denial(t target) string {
 		return fmt.Sprintf("the role holds only in namespace %q", u.Namespace)
 	case u.Role == Viewer && kind == api.KindSecret:
 		return "a viewer has no access to secrets"
+	case t.sub == "pprof" && !u.ClusterAdmin():
+		return ForClusterAdmins
 	case t.reads():
 		return ""
 	case u.Role == Viewer:
@@ -65,6 +88,17 @@ func (u User) denial(t target) string {
 	case kind == api.KindRevocation, t.resource.Plural == tokensResource.Plural, t.resource.Plural == usersResource.Plural,
 		kind == api.KindNode && t.verb != verbUpdate && t.verb != verbPatch:
 		return "that is for admins"
+	}
+	return ""
+}
+
+// pathDenial is denial for reading a path outside the resources.
+func (u User) pathDenial(path string) string {
+	switch {
+	case path == metricsPath: // it names nodes, and every namespace's workloads
+		return u.denial(target{verb: verbList, resource: api.KindNode.Resource()})
+	case strings.HasPrefix(path, profilesPath) && !u.ClusterAdmin():
+		return ForClusterAdmins
 	}
 	return ""
 }
@@ -80,76 +114,7 @@ func (c *call) forbidden(action, denial string) error {
 	return apierrors.NewForbidden(c.resource.GroupResource(), c.name, fmt.Errorf("user %q cannot %s: %s", c.user.Name, action, denial))
 }
 
-// checkRevocation fails once the caller is revoked.
-func (c *call) checkRevocation() error {
-	if c.cluster.State().View().Revoked(api.RevokeUser, c.user.Name) {
-		return apierrors.NewUnauthorized(fmt.Sprintf("user %q is revoked", c.user.Name))
-	}
-	return nil
-}
+func (c *call) checkStanding() error { return c.user.CheckStanding(c.cluster.State().View()) }
 
-// whoAmI answers `kubectl auth whoami`.
-func (c *call) whoAmI() error {
-	var review authenticationv1.SelfSubjectReview
-	if err := c.decodeBody(&review, authenticationv1.SchemeGroupVersion.WithKind("SelfSubjectReview")); err != nil {
-		return err
-	}
-	review.Status.UserInfo = authenticationv1.UserInfo{Username: c.user.Name, Groups: []string{"berth:" + string(c.user.Role)}}
-	if c.user.Namespace != "" {
-		review.Status.UserInfo.Extra = map[string]authenticationv1.ExtraValue{api.Group + "/namespace": {c.user.Namespace}}
-	}
-	return writeJSON(c.w, http.StatusCreated, &review)
-}
-
-// canI answers `kubectl auth can-i`.
-func (c *call) canI() error {
-	var review authorizationv1.SelfSubjectAccessReview
-	if err := c.decodeBody(&review, authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectAccessReview")); err != nil {
-		return err
-	}
-	var denial string
-	switch asked := review.Spec; {
-	case asked.ResourceAttributes != nil:
-		denial = c.user.denialOf(asked.ResourceAttributes)
-	case asked.NonResourceAttributes == nil:
-		return c.malformed(errors.New("spec needs resourceAttributes or nonResourceAttributes"))
-	case asked.NonResourceAttributes.Verb != verbGet:
-		denial = "paths outside the resources can only be read"
-	}
-	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: denial == "", Reason: denial}
-	return writeJSON(c.w, http.StatusCreated, &review)
-}
-
-// whatCanI answers `kubectl auth can-i --list`.
-func (c *call) whatCanI() error {
-	var review authorizationv1.SelfSubjectRulesReview
-	if err := c.decodeBody(&review, authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectRulesReview")); err != nil {
-		return err
-	}
-	review.Status = authorizationv1.SubjectRulesReviewStatus{}
-	for _, resource := range routable {
-		allowed := slices.DeleteFunc(slices.Sorted(maps.Keys(c.routes[resource.Plural])), func(verb string) bool {
-			return c.user.denial(target{verb: verb, resource: resource, namespace: review.Spec.Namespace}) != ""
-		})
-		if len(allowed) > 0 {
-			rule := authorizationv1.ResourceRule{Verbs: allowed, APIGroups: []string{resource.Group}, Resources: []string{resource.Plural}}
-			review.Status.ResourceRules = append(review.Status.ResourceRules, rule)
-		}
-	}
-	return writeJSON(c.w, http.StatusCreated, &review)
-}
-
-// denialOf denies a wildcard if it denies any resource that the wildcard stands for.
-func (u User) denialOf(asked *authorizationv1.ResourceAttributes) (denial string) {
-	matched := false
-	for _, resource := range routable {
-		if asked.Resource == "*" || asked.Resource == resource.Plural {
-			matched = true
-			denial = cmp.Or(denial, u.denial(target{verb: asked.Verb, resource: resource, namespace: asked.Namespace, name: asked.Name}))
-		}
-	}
-	if !matched {
-		return fmt.Sprintf("berth has no resource %q", asked.Resource)
-	}
-	return denial
-}
+// mayIssue guards a credential, which outlives the request. A deposed leader may not know that the caller is revoked.
+func (c *call) mayIssue() error { return errors.Join(c.linearize(), c.checkStanding()) }

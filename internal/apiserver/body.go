@@ -30,24 +30,26 @@ const (
 	maxObjects = 200_000
 )
 
+// ErrTooLarge refuses what passes MaxBody.
+var ErrTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", MaxBody))
+
 var (
-	errTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", MaxBody))
-	errTooDeep  = apierrors.NewBadRequest(fmt.Sprintf("the body nests deeper than %d levels", maxDepth))
-	errTooMany  = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d nested objects", maxObjects))
+	errTooDeep = apierrors.NewBadRequest(fmt.Sprintf("the body nests deeper than %d levels", maxDepth))
+	errTooMany = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d nested objects", maxObjects))
 
 	protobufMagic = []byte("k8s\x00")
 )
 
 func (c *call) readBody() ([]byte, error) {
 	if c.r.ContentLength > MaxBody {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	data, err := io.ReadAll(io.LimitReader(c.r.Body, MaxBody+1))
 	switch {
 	case err != nil:
 		return nil, apierrors.NewBadRequest("read the body: " + err.Error())
 	case len(data) > MaxBody:
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	return data, nil
 }
@@ -205,7 +207,7 @@ func (c *call) yamlToJSON(data []byte) ([]byte, error) {
 func expand(node *yamlv4.Node, depth, budget int) (rest int, err error) {
 	switch budget -= 1 + len(node.Value); {
 	case budget < 0:
-		return 0, errTooLarge
+		return 0, ErrTooLarge
 	case depth > maxDepth:
 		return 0, errTooDeep
 	case node.Alias != nil:

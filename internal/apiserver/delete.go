@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -134,23 +134,28 @@ func (c *call) deleteCollection() error {
 func (c *call) deleteEach(records []fsm.Record, template fsm.Delete) error {
 	var group errgroup.Group
 	group.SetLimit(parallelDeletes)
-	deleted := make([]bool, len(records))
-	for i, record := range records {
+	var someMayBeGone atomic.Bool
+	for _, record := range records {
 		group.Go(func() error {
 			request := template
 			if request.Name = record.Header().Name; request.IfUID == "" {
 				request.IfUID = string(record.Object().GetUID()) // a newer object with its name was not selected
 			}
 			_, err := c.store.remove(&request)
-			if deleted[i] = err == nil; apierrors.IsNotFound(err) {
+			if err == nil || errors.Is(err, fsm.ErrOutcomeUnknown) {
+				someMayBeGone.Store(!c.dryRun)
+			} else if apierrors.IsNotFound(err) {
 				return nil
 			}
 			return err
 		})
 	}
 	err := group.Wait()
-	if errors.Is(err, fsm.ErrNotLeader) && slices.Contains(deleted, true) {
-		return fmt.Errorf("%w: the leader changed after some were deleted", fsm.ErrOutcomeUnknown)
+	if err != nil && someMayBeGone.Load() {
+		// These two promise that nothing was changed.
+		if code := statusOf(err).Code; code == http.StatusServiceUnavailable || code == http.StatusInsufficientStorage {
+			return fmt.Errorf("%w: the leader changed or the disks filled, and some may have been deleted", fsm.ErrOutcomeUnknown)
+		}
 	}
 	return err
 }

@@ -61,7 +61,7 @@ func (c *call) objectOf(m *mergeable) (api.Object, error) {
 	case err != nil:
 		return nil, c.malformed(err)
 	case len(data)+(&metav1.ObjectMeta{ManagedFields: m.owners}).Size() > MaxBody:
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	obj := c.resource.New()
 	err = c.decodeJSON(data, obj)

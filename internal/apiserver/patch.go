@@ -116,7 +116,7 @@ func (c *call) applyPatch(p patch, original, into typed, kind schema.GroupVersio
 	case err != nil:
 		return c.malformed(err)
 	case len(data) > MaxBody:
-		return errTooLarge
+		return ErrTooLarge
 	}
 	if err = c.decodeJSON(data, into); err == nil {
 		err = setKind(into, kind)

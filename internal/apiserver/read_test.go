@@ -220,6 +220,16 @@ func TestEventsOfClients(t *testing.T) {
 	c.get(path).has("items", "[]")
 }
 
+func TestLabelsWithOneNameInPrometheusAlwaysGiveOneValue(t *testing.T) {
+	c := newCaller(t)
+	c.AddNode("n1")
+	c.create("web", `,"labels":{"a-b":"1","a.b":"2","a_b":"3"}`, `,"resources":{"ports":[{"name":"http"}]}`)
+	c.Ready(c.Start("web", fsm.Start{Node: "n1", Binding: &api.Binding{Ports: map[string]int32{"http": 20000}}})[0])
+	for range 20 {
+		c.get(group+"/targets").has("0.labels.__meta_berth_label_a_b", "3")
+	}
+}
+
 func TestLocal(t *testing.T) {
 	for request, want := range map[string]bool{
 		"GET /apis": true, "GET " + group + "/status": true, "GET " + workloads + "?resourceVersion=0": true,

@@ -59,8 +59,7 @@ func statusOf(err error) metav1.Status {
 		// With a Retry-After, client-go would send the write again.
 		failure = apierrors.NewTimeoutError(err.Error(), 0)
 	case errors.Is(err, fsm.ErrNotLeader):
-		failure = apierrors.NewServiceUnavailable("the cluster has no leader; nothing was changed")
-		failure.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+		failure = Unavailable("the cluster has no leader; nothing was changed")
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		failure = apierrors.NewTimeoutError("the request did not finish in time", 0)
 	default:
@@ -69,6 +68,13 @@ func statusOf(err error) metav1.Status {
 	status := failure.ErrStatus
 	status.TypeMeta = statusType
 	return status
+}
+
+// Unavailable refuses a request that changed nothing, and tells the client to send it again.
+func Unavailable(cause string) *apierrors.StatusError {
+	err := apierrors.NewServiceUnavailable(cause)
+	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+	return err
 }
 
 // Refusal is an error that a client gets as it stands.

@@ -121,7 +121,7 @@ func (c *call) serve() (err error) {
 	if c.user, ok = c.r.Context().Value(userKey{}).(User); !ok {
 		return apierrors.NewUnauthorized("a user's client certificate is required")
 	}
-	if err := c.checkRevocation(); err != nil {
+	if err := c.checkStanding(); err != nil {
 		return err
 	}
 	// A selector that was dropped for its bad escapes would select everything.
@@ -131,12 +131,16 @@ func (c *call) serve() (err error) {
 	if c.target, ok = parseTarget(c.r, c.query); ok {
 		return c.serveTarget()
 	}
-	methods := c.fixed[strings.TrimSuffix(c.r.URL.Path, "/")]
+	path := strings.TrimSuffix(c.r.URL.Path, "/")
+	methods := c.fixed[path]
 	switch {
 	case methods == nil:
 		return errNoRoute
 	case methods[c.r.Method] == nil:
 		return errMethod
+	}
+	if denial := c.user.pathDenial(path); denial != "" {
+		return c.forbidden("read "+path, denial)
 	}
 	return methods[c.r.Method](c)
 }

@@ -127,7 +127,7 @@ func (w *watcher) catchUp() (next <-chan struct{}, err error) {
 		return nil, err
 	}
 	// This follows the read, so that no change made after a revocation is sent.
-	if err := w.checkRevocation(); err != nil {
+	if err := w.checkStanding(); err != nil {
 		return nil, err
 	}
 	sent := len(w.out.buffer) > 0

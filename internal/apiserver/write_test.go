@@ -42,6 +42,8 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	before := c.State().View().Revision()
 	nested := strings.Repeat("[", 100) + strings.Repeat("]", 100)
 	aliases := "a: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1000) + "]"
+	const frame = `{"apiVersion":"berth.dev/v1","kind":"Workload","spec":{"files":{"a":"%s"}}}`
+	nearlyTooLarge := fmt.Sprintf(frame, strings.Repeat("x", apiserver.MaxBody-len(frame)))
 	copies := `[{"op":"add","path":"/x","value":["` + strings.Repeat("x", 1000) + `"]}` + strings.Repeat(`,{"op":"copy","from":"/x","path":"/x/-"}`, 40) + "]"
 
 	for name, test := range map[string]struct {
@@ -49,37 +51,40 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		code                  int
 		mentions              string
 	}{
-		"invalid spec":      {"POST " + workloads, workload("a", "", `,"replicas":-1`), "", 422, "spec.replicas"},
-		"wrong type":        {"POST " + workloads, workload("a", "", `,"replicas":"two"`), "", 400, "replicas"},
-		"wrong kind":        {"POST " + workloads, `{"kind":"Secret"}`, "", 400, "not a Workload"},
-		"unknown field":     {"POST " + workloads + "?fieldValidation=Strict", workload("a", "", `,"Replicas":1`), "", 400, "spec.Replicas"},
-		"duplicate in YAML": {"POST " + workloads + "?fieldValidation=Strict", "kind: a\nkind: b", asYAML, 400, "already set"},
-		"other namespace":   {"POST " + workloads, workload("a", `,"namespace":"b"`, ""), "", 400, "namespace"},
-		"no namespace":      {"POST " + group + "/namespaces/b/workloads", workload("a", "", ""), "", 404, "namespaces"},
-		"all namespaces":    {"DELETE " + group + "/workloads", "", "", 405, ""},
-		"mistyped dry run":  {"POST " + workloads + "?dryRun=yes", workload("a", "", ""), "", 422, "dryRun"},
-		"bad escape":        {"DELETE " + workloads + "?labelSelector=a%zz", "", "", 400, "query"},
-		"too large":         {"POST " + workloads, strings.Repeat(" ", apiserver.MaxBody+1), "", 413, "limit"},
-		"too deep":          {"PATCH " + workloads + "/web", `{"a":` + nested + "}", merge, 400, "nests"},
-		"too deep in YAML":  {"POST " + workloads, "a: " + nested, asYAML, 400, "nests"},
-		"aliases":           {"POST " + workloads, aliases, asYAML, 413, "limit"},
-		"many objects":      {"POST " + commits, `{"spec":{"workloads":[` + strings.Repeat("{},", 200_000) + "{}]}}", "", 413, "objects"},
-		"copies":            {"PATCH " + workloads + "/web", copies, jsonPatch, 422, "limit"},
-		"failed test":       {"PATCH " + workloads + "/web", `[{"op":"test","path":"/spec/replicas","value":5}]`, jsonPatch, 422, ""},
-		"rename":            {"PATCH " + workloads + "/web", `{"metadata":{"name":"b"}}`, merge, 400, "name"},
-		"stale patch":       {"PATCH " + workloads + "/web", `{"metadata":{"resourceVersion":"1"}}`, merge, 409, "modified"},
-		"patch type":        {"PATCH " + workloads + "/web", `{}`, "", 415, "merge-patch"},
-		"no version":        {"PUT " + workloads + "/web", workload("web", "", ""), "", 422, "resourceVersion"},
-		"other uid":         {"DELETE " + workloads + "/web", `{"preconditions":{"uid":"x"}}`, "", 409, "uid"},
-		"version zero":      {"DELETE " + workloads + "/web", `{"preconditions":{"resourceVersion":"0"}}`, "", 409, ""},
-		"create a task":     {"POST " + tasks, "{}", "", 405, ""},
-		"create a node":     {"POST " + group + "/nodes", "{}", "", 405, ""},
-		"apply a new node":  {"PATCH " + group + "/nodes/n2?fieldManager=a", `{"apiVersion":"berth.dev/v1","kind":"Node"}`, apply, 404, ""},
-		"protobuf workload": {"POST " + workloads, "k8s\x00", "Content-Type: application/vnd.kubernetes.protobuf", 415, ""},
-		"revoke oneself":    {"POST " + group + "/revocations", `{"metadata":{"name":"r"},"spec":{"type":"user","value":"admin"}}`, "", 403, "lock"},
-		"token lifetime":    {"POST " + group + "/tokens", `{"ttl":"soon"}`, "", 400, "ttl"},
-		"unknown path":      {"GET " + workloads + "/web/nothing", "", "", 404, ""},
-		"unknown form":      {"GET " + workloads, "", "Accept: text/csv", 406, ""},
+		"invalid spec":        {"POST " + workloads, workload("a", "", `,"replicas":-1`), "", 422, "spec.replicas"},
+		"wrong type":          {"POST " + workloads, workload("a", "", `,"replicas":"two"`), "", 400, "replicas"},
+		"wrong kind":          {"POST " + workloads, `{"kind":"Secret"}`, "", 400, "not a Workload"},
+		"unknown field":       {"POST " + workloads + "?fieldValidation=Strict", workload("a", "", `,"Replicas":1`), "", 400, "spec.Replicas"},
+		"duplicate in YAML":   {"POST " + workloads + "?fieldValidation=Strict", "kind: a\nkind: b", asYAML, 400, "already set"},
+		"other namespace":     {"POST " + workloads, workload("a", `,"namespace":"b"`, ""), "", 400, "namespace"},
+		"no namespace":        {"POST " + group + "/namespaces/b/workloads", workload("a", "", ""), "", 404, "namespaces"},
+		"all namespaces":      {"DELETE " + group + "/workloads", "", "", 405, ""},
+		"mistyped dry run":    {"POST " + workloads + "?dryRun=yes", workload("a", "", ""), "", 422, "dryRun"},
+		"bad escape":          {"DELETE " + workloads + "?labelSelector=a%zz", "", "", 400, "query"},
+		"too large":           {"POST " + workloads, strings.Repeat(" ", apiserver.MaxBody+1), "", 413, "limit"},
+		"large once merged":   {"PATCH " + workloads + "/web", nearlyTooLarge, merge, 413, "limit"},
+		"large once applied":  {"PATCH " + workloads + "/web?fieldManager=a", nearlyTooLarge, apply, 413, "limit"},
+		"long field selector": {"DELETE " + workloads + "?fieldSelector=metadata.name!%3D" + strings.Repeat("x", 32<<10), "", "", 400, "at most"},
+		"too deep":            {"PATCH " + workloads + "/web", `{"a":` + nested + "}", merge, 400, "nests"},
+		"too deep in YAML":    {"POST " + workloads, "a: " + nested, asYAML, 400, "nests"},
+		"aliases":             {"POST " + workloads, aliases, asYAML, 413, "limit"},
+		"many objects":        {"POST " + commits, `{"spec":{"workloads":[` + strings.Repeat("{},", 200_000) + "{}]}}", "", 413, "objects"},
+		"copies":              {"PATCH " + workloads + "/web", copies, jsonPatch, 422, "limit"},
+		"failed test":         {"PATCH " + workloads + "/web", `[{"op":"test","path":"/spec/replicas","value":5}]`, jsonPatch, 422, ""},
+		"rename":              {"PATCH " + workloads + "/web", `{"metadata":{"name":"b"}}`, merge, 400, "name"},
+		"stale patch":         {"PATCH " + workloads + "/web", `{"metadata":{"resourceVersion":"1"}}`, merge, 409, "modified"},
+		"patch type":          {"PATCH " + workloads + "/web", `{}`, "", 415, "merge-patch"},
+		"no version":          {"PUT " + workloads + "/web", workload("web", "", ""), "", 422, "resourceVersion"},
+		"other uid":           {"DELETE " + workloads + "/web", `{"preconditions":{"uid":"x"}}`, "", 409, "uid"},
+		"version zero":        {"DELETE " + workloads + "/web", `{"preconditions":{"resourceVersion":"0"}}`, "", 409, ""},
+		"create a task":       {"POST " + tasks, "{}", "", 405, ""},
+		"create a node":       {"POST " + group + "/nodes", "{}", "", 405, ""},
+		"apply a new node":    {"PATCH " + group + "/nodes/n2?fieldManager=a", `{"apiVersion":"berth.dev/v1","kind":"Node"}`, apply, 404, ""},
+		"protobuf workload":   {"POST " + workloads, "k8s\x00", "Content-Type: application/vnd.kubernetes.protobuf", 415, ""},
+		"revoke oneself":      {"POST " + group + "/revocations", `{"metadata":{"name":"r"},"spec":{"type":"user","value":"admin"}}`, "", 403, "lock"},
+		"token lifetime":      {"POST " + group + "/tokens", `{"ttl":"soon"}`, "", 400, "ttl"},
+		"unknown path":        {"GET " + workloads + "/web/nothing", "", "", 404, ""},
+		"unknown form":        {"GET " + workloads, "", "Accept: text/csv", 406, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := c
@@ -139,6 +144,18 @@ func TestScaleAndStatus(t *testing.T) {
 	c.do("PATCH "+web+"/status", `{"spec":{"replicas":5},"status":{"ready":77}}`, merge).is(200).has("status.ready", "77").has("spec.replicas", "0")
 	c.do("PATCH "+web, `{"status":{"ready":77}}`, merge).is(200).has("status.ready", "0")
 	c.get(web).has("status.ready", "0").has("spec.replicas", "0")
+}
+
+// The race detector is the check: readers share the stored spec, and hold no lock.
+func TestScalingWritesNothingToTheStoredSpec(t *testing.T) {
+	c := newCaller(t)
+	c.create("web", "", `,"artifact":{"url":"https://example.com/a.tar","sha256":"`+strings.Repeat("a", 64)+`"}`)
+	stored := c.State().View().Workload("default/web").Spec().Artifact
+	var scaling sync.WaitGroup
+	scaling.Go(func() { c.do("PATCH "+workloads+"/web/scale", `{"spec":{"replicas":2}}`, merge) })
+	sum := stored.SHA256
+	scaling.Wait()
+	c.get(workloads+"/web").has("spec.replicas", "2").has("spec.artifact.sha256", sum)
 }
 
 func TestSpecsThatCannotChange(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"slices"
 	"sync"
 	"time"
 
@@ -116,7 +117,7 @@ func (a *admission) serve(user string, w http.ResponseWriter, r *http.Request, h
 // the requests that have their turn need; and a slow sender would hold a turn.
 func (a *admission) wait(user string, w http.ResponseWriter, r *http.Request) (units int64, err error) {
 	if r.ContentLength > apiserver.MaxBody {
-		return 0, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", apiserver.MaxBody))
+		return 0, apiserver.ErrTooLarge
 	}
 	room := r.ContentLength
 	if room < 0 {
@@ -145,9 +146,12 @@ func (a *admission) wait(user string, w http.ResponseWriter, r *http.Request) (u
 	return units, nil
 }
 
+// scans are the routes beside collections whose work grows with the state.
+var scans = []string{"history", "audit", "backup", "usage", "targets", "nodetargets"}
+
 func unitsOf(r *http.Request) int64 {
 	last := path.Base(r.URL.Path)
-	if _, collection := api.FindResource(last); reads(r) && (collection || last == "history" || last == "backup") {
+	if _, collection := api.FindResource(last); (reads(r) || r.Method == http.MethodDelete) && (collection || slices.Contains(scans, last)) {
 		return heavyUnits
 	}
 	if r.ContentLength >= heavyBytes {

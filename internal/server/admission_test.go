@@ -152,3 +152,16 @@ func TestConnectionsAreBoundedForEachUser(t *testing.T) {
 		t.Errorf("a user gets %q at the limit and %q past it", within, over)
 	}
 }
+
+func TestWhatScansTheStateCountsAsAList(t *testing.T) {
+	for request, want := range map[string]int64{
+		"GET /tasks": heavyUnits, "DELETE /tasks": heavyUnits, "GET /history": heavyUnits, "GET /audit": heavyUnits, "GET /backup": heavyUnits,
+		"GET /usage": heavyUnits, "GET /targets": heavyUnits, "GET /nodetargets": heavyUnits,
+		"POST /workloads": 1, "GET /workloads/web": 1, "DELETE /workloads/web": 1, "GET /status": 1,
+	} {
+		method, path, _ := strings.Cut(request, " ")
+		if got := unitsOf(httptest.NewRequest(method, path, nil)); got != want {
+			t.Errorf("%s is %d units, want %d", request, got, want)
+		}
+	}
+}

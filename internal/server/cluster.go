@@ -57,11 +57,7 @@ func (s *server) Status(ctx context.Context) api.ClusterStatus {
 }
 
 func (s *server) CreateToken(request api.TokenRequest) (api.Token, error) {
-	ttl := request.TTL.Or(defaultTokenTTL)
-	if ttl <= 0 {
-		return api.Token{}, apierrors.NewBadRequest("ttl must be above 0")
-	}
-	token, err := s.config.Secret.NewToken(cmp.Or(request.Trust, api.TrustPaired), time.Now().Add(ttl))
+	token, err := s.config.Secret.NewToken(cmp.Or(request.Trust, api.TrustPaired), time.Now().Add(request.TTL.Or(defaultTokenTTL)))
 	if err != nil {
 		return api.Token{}, apierrors.NewBadRequest(err.Error())
 	}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"berth.dev/berth/api"
@@ -54,24 +54,25 @@ func authenticate(r *http.Request) (caller, error) {
 	peer, _ := transport.PeerOf(r.TLS)
 	switch peer.Role {
 	case transport.RoleUser:
-		// The handshake checked this too, but a connection can stay open for ever.
-		if time.Now().After(r.TLS.VerifiedChains[0][0].NotAfter) {
-			return caller{}, apierrors.NewUnauthorized("the client certificate has expired; see `berth user create`")
+		if r.Header.Get(authenticationv1.ImpersonateUserHeader) != "" {
+			return caller{}, forbidden("berth has no impersonation; use that user's own kubeconfig")
 		}
-		return caller{Name: peer.Name, Role: apiserver.Role(peer.Access), Namespace: peer.Namespace}, nil
+		who := caller{Name: peer.Name, Role: apiserver.Role(peer.Access), Namespace: peer.Namespace, Expires: r.TLS.VerifiedChains[0][0].NotAfter}
+		return who, who.CheckExpiry()
 	case transport.RoleServer:
 		if fields, err := url.ParseQuery(r.Header.Get(userHeader)); err == nil && fields.Get("name") != "" {
 			user := apiserver.User{Name: fields.Get("name"), Role: apiserver.Role(fields.Get("role")), Namespace: fields.Get("namespace")}
+			user.Expires, _ = time.Parse(time.RFC3339, fields.Get("expires")) // An earlier release sends none.
 			return caller{user, true}, nil
 		}
 	case transport.RoleNode:
-		return caller{}, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("a node's certificate does not open the API"))
+		return caller{}, forbidden("a node's certificate does not open the API")
 	}
 	return caller{}, apierrors.NewUnauthorized("show a user's client certificate, such as the one in a kubeconfig from `berth init`")
 }
 
 func (c caller) header() string {
-	return url.Values{"name": {c.Name}, "role": {string(c.Role)}, "namespace": {c.Namespace}}.Encode()
+	return url.Values{"name": {c.Name}, "role": {string(c.Role)}, "namespace": {c.Namespace}, "expires": {c.Expires.Format(time.RFC3339)}}.Encode()
 }
 
 // ServeHTTP answers a request here or at the leader.
@@ -124,7 +125,7 @@ func (s *server) serveAtLeader(w http.ResponseWriter, r *http.Request, who calle
 			s.serveUntil(route.ctx, w, r)
 			return nil
 		case route.link != nil && who.forwarded:
-			return unavailable("leadership has moved")
+			return apiserver.Unavailable("leadership has moved")
 		case route.link != nil:
 			err := s.forward(w, r, who, route)
 			if !errors.Is(err, errNoEffect) {
@@ -143,7 +144,7 @@ func (s *server) serveAtLeader(w http.ResponseWriter, r *http.Request, who calle
 		case <-s.serving.Done():
 			cause = "this server is stopping"
 		}
-		return unavailable(cause)
+		return apiserver.Unavailable(cause)
 	}
 }
 
@@ -160,8 +161,6 @@ func (s *server) serveUntil(scope context.Context, w http.ResponseWriter, r *htt
 
 func reads(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
-func unavailable(cause string) error {
-	err := apierrors.NewServiceUnavailable(cause)
-	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
-	return err
+func forbidden(cause string) error {
+	return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New(cause))
 }

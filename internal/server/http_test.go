@@ -29,3 +29,12 @@ func TestANodesCertificateDoesNotOpenTheAPI(t *testing.T) {
 		t.Errorf("a node gets %+v, %v", who, err)
 	}
 }
+
+// Were the header ignored, `kubectl --as viewer` would act with the caller's own rights.
+func TestImpersonationIsRefused(t *testing.T) {
+	request := watchWith(t, certificateForAMinute(t))
+	request.Header.Set("Impersonate-User", "viewer")
+	if who, err := authenticate(request); !apierrors.IsForbidden(err) {
+		t.Errorf("got %+v, %v", who, err)
+	}
+}

@@ -10,7 +10,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/apiserver"
@@ -46,8 +45,8 @@ func (s *server) operation(r *http.Request) *operation {
 
 func (s *server) serveOperation(op *operation, term *quorum.Term, w http.ResponseWriter, r *http.Request, who caller) error {
 	switch {
-	case who.Role != apiserver.Admin || who.Namespace != "":
-		return apierrors.NewForbidden(schema.GroupResource{}, "", fmt.Errorf("user %q cannot %s: that is for admins of the whole cluster", who.Name, op.action))
+	case !who.ClusterAdmin():
+		return forbidden(fmt.Sprintf("user %q cannot %s: %s", who.Name, op.action, apiserver.ForClusterAdmins))
 	case r.Method != op.method:
 		return apiserver.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, fmt.Sprintf("to %s, use %s", op.action, op.method))
 	case r.URL.RawQuery != "":
@@ -58,8 +57,8 @@ func (s *server) serveOperation(op *operation, term *quorum.Term, w http.Respons
 	if err := term.Linearize(ctx); err != nil {
 		return err
 	}
-	if s.state.View().Revoked(api.RevokeUser, who.Name) {
-		return apierrors.NewUnauthorized(fmt.Sprintf("user %q is revoked", who.Name))
+	if err := who.CheckStanding(s.state.View()); err != nil {
+		return err
 	}
 	return op.run(ctx, term, w)
 }

@@ -2,32 +2,58 @@ package apiserver
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/transport"
 )
 
-func (c *call) createUser() error {
+// readCredentialRequest refuses unknown fields. A misspelt namespace or tier that was ignored would give more than was meant.
+func (c *call) readCredentialRequest(into any) error {
 	body, err := c.readBody()
+	if err != nil || len(body) == 0 {
+		return err
+	}
+	c.query.Set("fieldValidation", metav1.FieldValidationStrict)
+	return c.decode(body, into)
+}
+
+func (c *call) createToken() error {
+	var request api.TokenRequest
+	if err := c.readCredentialRequest(&request); err != nil {
+		return err
+	}
+	switch {
+	case request.Trust != "" && request.Trust.Rank() < 0:
+		return apierrors.NewBadRequest(fmt.Sprintf("trust must be discovered, paired or pinned, not %q", request.Trust))
+	case request.TTL != "" && request.TTL.Or(0) <= 0:
+		return apierrors.NewBadRequest(fmt.Sprintf("ttl must be a duration above 0, such as 24h, not %q", request.TTL))
+	}
+	if err := c.mayIssue(); err != nil {
+		return err
+	}
+	token, err := c.cluster.CreateToken(request)
 	if err != nil {
 		return err
 	}
-	// A misspelt namespace that was ignored would give the role in all of them.
-	c.query.Set("fieldValidation", "Strict")
+	return writeJSON(c.w, http.StatusCreated, token)
+}
+
+func (c *call) createUser() error {
 	var request api.UserRequest
-	if err := c.decode(body, &request); err != nil {
+	if err := c.readCredentialRequest(&request); err != nil {
 		return err
 	}
 	if errs := request.Validate(); len(errs) > 0 {
 		return apierrors.NewInvalid(schema.GroupKind{Group: api.Group, Kind: "User"}, request.Name, errs)
 	}
-	// A deposed leader may not know that the caller is revoked, and a credential outlives the request.
-	if err := errors.Join(c.linearize(), c.checkRevocation()); err != nil {
+	if err := c.mayIssue(); err != nil {
 		return err
 	}
 	if c.name = request.Name; c.cluster.State().View().Revoked(api.RevokeUser, c.name) {
