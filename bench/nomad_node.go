@@ -167,10 +167,7 @@ func (n *nomadNode) queue(update object) {
 	n.mu.Lock()
 	n.pending = append(n.pending, update)
 	n.mu.Unlock()
-	select {
-	case n.dirty <- struct{}{}:
-	default:
-	}
+	notify(n.dirty)
 }
 
 // report sends one batch of status updates.

@@ -27,10 +27,7 @@ func (c *call) catalogView() (*fsm.View, error) {
 		return nil, err
 	}
 	view := c.cluster.State().View()
-	if view.Get(api.KindNamespace, "", c.namespace) == nil {
-		return nil, apierrors.NewNotFound(api.KindNamespace.Resource().GroupResource(), c.namespace)
-	}
-	return view, nil
+	return view, c.requireNamespace(view)
 }
 
 func (c *call) history() error {

@@ -10,9 +10,6 @@ import (
 	"time"
 )
 
-// stallLimit is how long a reader may take no bytes before it is cut off.
-const stallLimit = 20 * time.Second
-
 // Relay answers r through a proxy to another server, and gives lists and watches the ends that they have there.
 //
 // A reader who stalls is cut off, and so holds no room on the connection that others share. A watch that loses

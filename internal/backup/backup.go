@@ -1,4 +1,4 @@
-// Package backup is the file that holds a cluster's whole state: a line with the format, a line
+// Package backup owns the file that holds a cluster's whole state: a line with the format, a line
 // of JSON, the state's snapshot, and the SHA-256 of all that. Secrets in it stay sealed.
 package backup
 

@@ -1,4 +1,4 @@
-// Package server runs one server. It puts the quorum, gossip, the API, the leader's loops
+// Package server owns the wiring of one server. It puts the quorum, gossip, the API, the leader's loops
 // and perhaps a node behind one port, and sends each request to wherever the leader is.
 package server
 
