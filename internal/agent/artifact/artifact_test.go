@@ -121,6 +121,23 @@ func TestStalledDownloadIsGivenUp(t *testing.T) {
 	}
 }
 
+func TestARedirectIsNotToldTheURL(t *testing.T) {
+	mirror := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if headers := fmt.Sprint(r.Header); strings.Contains(headers, "hunter2") {
+			t.Errorf("the mirror got %s", headers)
+		}
+	}))
+	defer mirror.Close()
+	origin, loop := httptest.NewServer(http.RedirectHandler(mirror.URL, http.StatusFound)), httptest.NewServer(http.RedirectHandler("/", http.StatusFound))
+	defer origin.Close()
+	defer loop.Close()
+	empty := fmt.Sprintf("%x", sha256.Sum256(nil))
+	must(t, get(t, open(t, DefaultLimits), &api.Artifact{URL: origin.URL + "/a?token=hunter2", SHA256: empty}))
+	if err := get(t, open(t, DefaultLimits), &api.Artifact{URL: loop.URL, SHA256: empty}); err == nil || !strings.Contains(err.Error(), "10 redirects") {
+		t.Errorf("a loop gives %v", err)
+	}
+}
+
 func tarOf(t *testing.T, headers ...tar.Header) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
@@ -172,6 +189,7 @@ func TestUnpack(t *testing.T) {
 		{"data.gz", gzipOf(t, []byte("text")), "data.gz -rwx"},
 		{"", nil, "artifact -rwx"},
 		{"replaced.tar", tarOf(t, symlink("x", "../outside"), tar.Header{Name: "x", Size: 1}), "x -rw-"},
+		{"twice.tar", tarOf(t, tar.Header{Name: "x", Size: 1}, tar.Header{Name: "x", Typeflag: tar.TypeLink, Linkname: "./x"}), "x -rw-"},
 		{"up.tar", tarOf(t, tar.Header{Name: "../escaped"}), invalid},
 		{"up.zip", zipOf(t, "../escaped"), invalid},
 		{"through.tar", tarOf(t, symlink("up", ".."), tar.Header{Name: "up/escaped"}), invalid},

@@ -45,7 +45,10 @@ type Limits struct {
 // DefaultLimits are a node's.
 var DefaultLimits = Limits{DownloadBytes: 8 << 30, CacheBytes: 16 << 30, UnpackedBytes: 32 << 30, Entries: 500_000, Stall: 30 * time.Second}
 
-const partialPrefix = "partial-"
+const (
+	partialPrefix = "partial-"
+	maxRedirects  = 10
+)
 
 // Cache is a directory of downloads, each named by its hash. The least recently used go first.
 type Cache struct {
@@ -69,7 +72,16 @@ func Open(ctx context.Context, dir string, limits Limits) (*Cache, error) {
 	}
 	// Without compression, the hash is of the file as it is served.
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true}
-	return &Cache{ctx: ctx, dir: dir, limits: limits, client: &http.Client{Transport: transport}}, err
+	return &Cache{ctx: ctx, dir: dir, limits: limits, client: &http.Client{Transport: transport, CheckRedirect: redirect}}, err
+}
+
+// redirect follows as the default does, but keeps the last URL, which often holds a credential, from the next host.
+func redirect(next *http.Request, via []*http.Request) error {
+	next.Header.Del("Referer")
+	if len(via) >= maxRedirects {
+		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+	}
+	return nil
 }
 
 // Download is an artifact that has passed its checks. It stays readable until closed, even if the cache drops it.

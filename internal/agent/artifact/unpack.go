@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/url"
 	"os"
 	"path"
 	"path/filepath"
@@ -24,6 +25,18 @@ import (
 
 // These are zip files that programs read as they are.
 var zipPackages = []string{".jar", ".war", ".whl", ".egg", ".pyz", ".pex", ".pt", ".pth", ".npz"}
+
+// These are archives that Unpack does not open.
+var otherArchives = []string{".xz", ".txz", ".bz2", ".tbz", ".tbz2", ".zst", ".tzst", ".lz4", ".7z", ".rar"}
+
+// LeftPacked gives an artifact's file name, if that is the name of an archive that Unpack does not open.
+func LeftPacked(artifact *api.Artifact) (name string, packed bool) {
+	source, err := url.Parse(artifact.URL)
+	if err != nil {
+		return "", false
+	}
+	return path.Base(source.Path), slices.Contains(otherArchives, strings.ToLower(path.Ext(source.Path)))
+}
 
 // These errors are the node's, and not the artifact's.
 var nodeErrors = []error{context.Canceled, syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
@@ -152,6 +165,9 @@ func (u *unpacker) add(e entry) error {
 	}
 	if e.mode.IsDir() {
 		return u.root.MkdirAll(name, 0o755)
+	}
+	if e.mode.IsRegular() && e.link != "" && filepath.Clean(e.link) == name {
+		return nil // GNU tar stores a file that is listed twice as a link to itself
 	}
 	_ = u.root.Remove(name) // a later entry replaces an earlier one, and never writes through it
 	switch {
