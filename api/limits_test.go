@@ -48,6 +48,19 @@ func TestLimitsOnObjects(t *testing.T) {
 	}
 }
 
+// BenchmarkDeepFiles validates as many of the deepest paths as a workload may have.
+func BenchmarkDeepFiles(b *testing.B) {
+	w := &Workload{Name: "it", Namespace: DefaultNamespace, Spec: WorkloadSpec{Command: []string{"app"}, Files: map[string]string{}}}
+	for i := range MaxDataBytes / MaxTextBytes {
+		w.Spec.Files[fmt.Sprint(strings.Repeat("a/", MaxTextBytes/2-2), i)] = ""
+	}
+	for b.Loop() {
+		if errs := Validate(w); len(errs) > 0 {
+			b.Fatal(errs)
+		}
+	}
+}
+
 func FuzzParseTaskName(f *testing.F) {
 	f.Add("web-1-2-zz")
 	f.Fuzz(func(t *testing.T, name string) {

@@ -26,11 +26,11 @@ const (
 	MaxArguments = 16_384
 	// MaxArgumentBytes bounds one argument or variable. Linux refuses any of 128 KiB.
 	MaxArgumentBytes = 127 << 10
-	// MaxDataBytes bounds, each in total, a command, an environment, a workload's files and a Secret.
+	// MaxDataBytes bounds, each in total, a command, an environment, a workload's files, a selector and a Secret.
 	MaxDataBytes = 1 << 20
 	// MaxNameBytes bounds free-form names, such as a capability's or a GPU model's.
 	MaxNameBytes = 253
-	// MaxTextBytes bounds paths, URLs, selectors and messages.
+	// MaxTextBytes bounds paths, URLs and messages.
 	MaxTextBytes = 4096
 	// MaxCapacity bounds the operator's own unit of work, so that milli-units fit an integer.
 	MaxCapacity = 1e12

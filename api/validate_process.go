@@ -117,9 +117,10 @@ func (c *checker) files(path *field.Path, files map[string]string) {
 			continue
 		}
 		c.line(at, name, MaxTextBytes)
-		for dir := slashpath.Dir(name); dir != "."; dir = slashpath.Dir(dir) {
+		for dir, _, nested := strings.CutLast(name, "/"); nested; dir, _, nested = strings.CutLast(dir, "/") {
 			if _, isFile := files[dir]; isFile {
 				c.invalid(at, name, "%q cannot be both a file and a directory", dir)
+				break
 			}
 		}
 	}

@@ -72,6 +72,8 @@ func TestInvalidWorkloads(t *testing.T) {
 		{"secretEnv: {A: db}", "secretEnv[A]", "db/url"},
 		{"secrets: [../a]", "secrets[0]", "RFC 1123"},
 		{"files: {a/../../b: c}", "files[a/../../b]", "inside the task's directory"},
+		{"mode: Batch, schedule: {cron: '@every 0s'}", "schedule.cron", "above zero"},
+		{"mode: Batch, schedule: {cron: '@every -5m'}", "schedule.cron", "above zero"},
 		{"files: {/etc/a: c}", "files[/etc/a]", "inside the task's directory"},
 		{"files: {a: b, a/c/d: e}", "files[a/c/d]", "both a file and a directory"},
 		{"files: {a: " + strings.Repeat("x", MaxDataBytes) + "}", "files", "Too long"},

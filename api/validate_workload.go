@@ -229,5 +229,7 @@ func (c *checker) schedule(spec *WorkloadSpec, path *field.Path) {
 		c.invalid(path.Child("timeZone"), schedule.TimeZone, "%v", err)
 	} else if err != nil {
 		c.invalid(path.Child("cron"), schedule.Cron, "%v", err)
+	} else if every, ok := strings.CutPrefix(strings.Join(strings.Fields(schedule.Cron), " "), "@every "); ok && Duration(every).Or(0) <= 0 {
+		c.invalid(path.Child("cron"), schedule.Cron, "the interval must be above zero") // the parser would take it for a second
 	}
 }
