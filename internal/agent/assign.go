@@ -10,11 +10,14 @@ import (
 	"berth.dev/berth/transport"
 )
 
+// secrets has the data of Secrets, by name and key.
+type secrets map[string]map[string][]byte
+
 // template is one generation of a workload, shared by its tasks. It never changes.
 type template struct {
 	namespace, workload string
 	spec                api.WorkloadSpec
-	secrets             map[string]map[string][]byte
+	secrets             secrets
 	// remnant is what each task's note keeps of the spec, in JSON.
 	remnant []byte
 	// unreadable is set for a spec that this agent does not wholly understand, and so must not start.

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,10 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/internal/agent/artifact"
 	"berth.dev/berth/internal/keeper"
 )
-
-const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 var errNotInPath = errors.New("no such executable in the task's PATH")
 
@@ -29,7 +27,8 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 	if len(words) == 0 {
 		return nil, errors.New("the spec has no command")
 	}
-	env := environment(o, layout, host{a.config.Name, a.link.Address(), a.machine.VisibleGPUs(o.binding().GPUs)}, attempt)
+	var texts expansion
+	env := texts.environment(o, layout, host{a.config.Name, a.link.Address(), a.machine.VisibleGPUs(o.binding().GPUs)}, attempt)
 	command := &keeper.Command{
 		Attempt: attempt, User: user, Dir: cmp.Or(o.spec.WorkingDir, homeDir(layout, o.ID)),
 		MilliCPU: o.spec.Resources.CPU.Milli(), Memory: o.spec.Resources.Memory.Value(),
@@ -42,7 +41,10 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 		command.Env = append(command.Env, name+"="+env[name])
 	}
 	for _, word := range words {
-		command.Args = append(command.Args, expand(word, env))
+		command.Args = append(command.Args, texts.argument(word, env))
+	}
+	if texts.tooLong() {
+		return nil, fmt.Errorf("cannot run %s: its arguments and variables expand to over %s", words[0], api.Bytes(maxExpansion))
 	}
 	if dir := o.spec.WorkingDir; dir != "" {
 		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
@@ -66,6 +68,17 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 	return command, nil
 }
 
+// cannotRun names the program before expansion, which could bring in a Secret.
+func (t *template) cannotRun(cause string) string {
+	text := fmt.Sprintf("cannot run %s: %s", t.spec.Command[0], cause)
+	if t.spec.Artifact != nil && cause == unix.ENOENT.Error() {
+		if name, packed := artifact.LeftPacked(t.spec.Artifact); packed {
+			text += fmt.Sprintf("; %s was left packed, since berth unpacks only tar, gzipped tar and zip", name)
+		}
+	}
+	return text
+}
+
 // lookPath is exec.LookPath for another process's PATH and directory.
 func lookPath(program, path, workingDir string) string {
 	if strings.Contains(program, "/") {
@@ -81,99 +94,6 @@ func lookPath(program, path, workingDir string) string {
 		}
 	}
 	return ""
-}
-
-// host is what a task is told of its node.
-type host struct{ name, address, gpus string }
-
-// environment is all of a task's variables. The spec may replace PATH, HOME and USER, but none of berth's others.
-func environment(o *order, layout keeper.Layout, on host, attempt uint32) map[string]string {
-	env := map[string]string{"PATH": usualPath, "HOME": homeDir(layout, o.ID), "USER": cmp.Or(o.spec.User, o.workload)}
-	own := ownVariables(o, layout, on, attempt)
-	var references []string
-	for _, variables := range []map[string]string{own, env} {
-		for name, value := range variables {
-			references = append(references, "$$("+name+")", "$("+name+")", "$("+name+")", value)
-		}
-	}
-	replacer := strings.NewReplacer(references...) // which does its work on first use
-	for name, value := range o.spec.Env {
-		if strings.Contains(value, "$(") {
-			value = replacer.Replace(value)
-		}
-		env[name] = value
-	}
-	for name, reference := range o.spec.SecretEnv {
-		secret, key, _ := strings.Cut(reference, "/")
-		env[name] = string(o.secrets[secret][key])
-	}
-	maps.Copy(env, own)
-	return env
-}
-
-func ownVariables(o *order, layout keeper.Layout, on host, attempt uint32) map[string]string {
-	env := map[string]string{
-		"BERTH_WORKLOAD": o.workload, "BERTH_TASK": o.name(), "BERTH_INDEX": fmt.Sprint(o.Index),
-		"BERTH_ATTEMPT": fmt.Sprint(attempt), "BERTH_NODE": on.name, "BERTH_ADDRESS": on.address,
-		"BERTH_FENCING_TOKEN": fmt.Sprint(o.ID), "BERTH_SOCKET": socketPath(layout, o.ID),
-		"CUDA_VISIBLE_DEVICES": on.gpus,
-	}
-	if on.gpus != "" {
-		env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // nvidia-smi's order; CUDA's own puts the fastest first
-	}
-	for name, port := range o.binding().Ports {
-		env["PORT_"+api.EnvName(name)] = fmt.Sprint(port)
-	}
-	for _, device := range o.binding().Devices {
-		for attribute, value := range device.Attributes {
-			name := "BERTH_DEVICE_" + api.EnvName(device.Name) + "_" + api.EnvName(attribute)
-			if earlier, several := env[name]; several {
-				value = earlier + "," + value
-			}
-			env[name] = value
-		}
-	}
-	if gang := o.Gang; gang != nil && len(gang.Peers) > 0 {
-		env["BERTH_REPLICAS"] = strconv.Itoa(len(gang.Peers))
-		env["BERTH_PEERS"] = strings.Join(gang.Peers, ",")
-		env["BERTH_MAIN_ADDRESS"] = gang.Peers[0]
-		for name, port := range gang.MainPorts {
-			env["BERTH_MAIN_PORT_"+api.EnvName(name)] = fmt.Sprint(port)
-		}
-	}
-	if len(o.spec.Secrets) > 0 {
-		env["BERTH_SECRETS_DIR"] = secretsDir(layout, o.ID)
-	}
-	if o.spec.Placement.Sticky {
-		env["BERTH_DATA_DIR"] = dataDir(layout, o)
-	}
-	return env
-}
-
-// expand follows Kubernetes: $(NAME) is the variable's value, or stays as it is if there is none, and $$ is $.
-func expand(text string, env map[string]string) string {
-	var out strings.Builder
-	closable := true
-	for {
-		before, after, found := strings.Cut(text, "$")
-		out.WriteString(before)
-		if !found {
-			return out.String()
-		}
-		replacement := "$"
-		text = strings.TrimPrefix(after, "$")
-		if closable && strings.HasPrefix(after, "(") {
-			var name, rest string
-			if name, rest, closable = strings.Cut(after[1:], ")"); closable {
-				value, defined := env[name]
-				if !defined {
-					value = "$(" + name + ")"
-				}
-				replacement, text = value, rest
-			}
-		}
-		out.WriteString(replacement)
-	}
 }
 
 // binaryCopy is the agent's own program, where tasks can run it. The original may be private, replaced or deleted.

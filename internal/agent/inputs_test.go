@@ -43,6 +43,8 @@ func TestEnvironment(t *testing.T) {
 	}
 }
 
+func expand(text string, env map[string]string) string { return new(expansion).argument(text, env) }
+
 func TestExpand(t *testing.T) {
 	env := map[string]string{"A": "1", "B": "$(A)", "EMPTY": ""}
 	for text, want := range map[string]string{
@@ -83,6 +85,39 @@ func TestSecrets(t *testing.T) {
 	expect(t, "the output", n.await(5, finished).Outcome.Output, "bad login "+strings.Repeat("*", len(password)))
 }
 
+func TestOutputHidesASecretThatHasChangedSinceTheStart(t *testing.T) {
+	withPassword := func(id uint64, password string) job {
+		j := job{id: id, workload: fmt.Sprint("w", id), spec: shell(awaitGo+"echo bad login $PASSWORD; exit 1", batch, "secretEnv: {PASSWORD: db/password}")}
+		if password != "" {
+			j.secrets = map[string]map[string][]byte{"db": {"password": []byte(password)}}
+		}
+		return j
+	}
+	n := startNode(t, withPassword(1, "first"), withPassword(2, "first"))
+	n.await(1, running)
+	n.await(2, running)
+	n.assign(withPassword(1, "second"), withPassword(2, ""))
+	for _, id := range []uint64{1, 2} {
+		n.touch(id, "go")
+		expect(t, "the output", n.await(id, finished).Outcome.Output, "bad login *****")
+	}
+}
+
+// Each spec is within the limits, and its references stand for 100 MB.
+func TestReferencesExpandNoFurtherThanExecCouldTake(t *testing.T) {
+	value, variables := strings.Repeat("x", 100_000), make([]string, 1000)
+	for i := range variables {
+		variables[i] = fmt.Sprintf("V%d: db/key", i)
+	}
+	n := startNode(t,
+		job{id: 1, spec: fmt.Sprintf("command: [echo, %s]\nenv: {A: %s}", strings.Repeat("$(A)", 1000), value)},
+		job{id: 2, spec: fmt.Sprintf("command: [echo]\nenv: {A: %s}", strings.Repeat("$(BERTH_PEERS)", 1000)), Gang: &transport.Gang{Peers: []string{value}}},
+		job{id: 3, spec: "command: [echo]\nsecretEnv: {" + strings.Join(variables, ", ") + "}", secrets: map[string]map[string][]byte{"db": {"key": []byte(value)}}})
+	for id := range uint64(3) {
+		n.expectEnd(id+1, "failed #1 finished: cannot run echo: its arguments and variables expand to over 6Mi")
+	}
+}
+
 func TestStickyDataOutlivesItsTask(t *testing.T) {
 	spec := shell(`echo $BERTH_TASK >> $BERTH_DATA_DIR/seen; echo $(cat $BERTH_DATA_DIR/seen); mkdir -p ro/sub; chmod 500 ro`, batch, "placement: {sticky: true}")
 	n := startNode(t, job{id: 1, spec: spec})
@@ -116,6 +151,20 @@ func TestArtifacts(t *testing.T) {
 	n.expectEnd(2, "pending #0 finished: ArtifactUnreachable")
 	n.expectEnd(3, "pending #0 finished: ArtifactMismatch")
 	n.expectEnd(4, "failed #1 finished: the artifact is invalid: its signature")
+}
+
+func TestAnArchiveThatIsLeftPackedIsNamed(t *testing.T) {
+	const content = "\xfd7zXZ\x00"
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, content) }))
+	t.Cleanup(server.Close)
+	artifact := fmt.Sprintf("artifact: {url: '%s/app.tar.xz?token=a', sha256: '%x'}", server.URL, sha256.Sum256([]byte(content)))
+	direct := job{id: 1, spec: "command: [./bin/app]\n" + artifact}
+	n := startNode(t, direct, job{id: 2, spec: shell("cat app.tar.xz", batch, artifact)})
+	const want = "cannot run ./bin/app: no such file or directory; app.tar.xz was left packed, since berth unpacks only tar, gzipped tar and zip"
+	n.expectEnd(1, "failed #1 finished: "+want)
+	expect(t, "a commit's refusal", n.refusalOf(direct), "work: "+want)
+	n.expectEnd(2, "succeeded")
+	expect(t, "the file", n.logs(2), content)
 }
 
 func TestStopDuringADownload(t *testing.T) {

@@ -82,8 +82,8 @@ func followLogs(ctx context.Context, reader *tasklog.Reader, w io.Writer, finish
 }
 
 // lastLines is the end of an attempt's output, fit for an Outcome. That is stored and shown widely, so Secrets are blanked.
-func lastLines(dir string, id uint64, attempt uint32, secrets map[string]map[string][]byte) string {
-	hidden := secretLines(secrets)
+func lastLines(dir string, id uint64, attempt uint32, hide ...secrets) string {
+	hidden := secretLines(hide)
 	margin := 0 // so that a Secret that the limit would cut is still seen whole
 	if len(hidden) > 0 {
 		margin = len(hidden[0])
@@ -103,12 +103,14 @@ func lastLines(dir string, id uint64, attempt uint32, secrets map[string]map[str
 func lastBytes(text []byte) []byte { return text[max(0, len(text)-api.MaxOutcomeText):] }
 
 // secretLines lists the lines of Secrets, longest first, less those too short to tell from other text.
-func secretLines(secrets map[string]map[string][]byte) (lines [][]byte) {
-	for _, data := range secrets {
-		for _, value := range data {
-			for line := range bytes.Lines(value) {
-				if line = bytes.TrimSpace(line); len(line) >= 4 {
-					lines = append(lines, line)
+func secretLines(sets []secrets) (lines [][]byte) {
+	for _, set := range sets {
+		for _, data := range set {
+			for _, value := range data {
+				for line := range bytes.Lines(value) {
+					if line = bytes.TrimSpace(line); len(line) >= 4 {
+						lines = append(lines, line)
+					}
 				}
 			}
 		}

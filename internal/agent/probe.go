@@ -158,7 +158,7 @@ func (a *agent) probeCommand(ctx context.Context, task uint64, command *keeper.C
 		return fmt.Errorf("the probe's command ran for over %v", probeTimeout)
 	case exit := <-result:
 		if exit.StartError != "" {
-			return errors.New(cannotRun("the probe's command", exit.StartError))
+			return errors.New("cannot run the probe's command: " + exit.StartError)
 		} else if exit.Code != 0 {
 			return fmt.Errorf("the probe's command exited with code %d", exit.Code)
 		}

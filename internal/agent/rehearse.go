@@ -113,7 +113,7 @@ func (p *preparation) checkProgram() error {
 		}
 	}
 	if err != nil {
-		return errors.New(cannotRun(p.spec.Command[0], err.Error()))
+		return errors.New(p.cannotRun(err.Error()))
 	}
 	return nil
 }

@@ -43,6 +43,9 @@ type task struct {
 	turn    chan struct{}
 	lastPut uint64
 
+	// given has the Secrets that the latest attempt was started with. Those of order may have changed since.
+	given secrets
+
 	noted    []byte
 	reported api.TaskState
 	// output is the last lines of the attempt outputOf.
@@ -98,16 +101,14 @@ func (a *agent) tell(t *task, request keeper.Request) {
 
 func (t *task) observe(record *keeper.Record) {
 	if exit := record.Exit; exit != nil && exit.StartError != "" {
-		program := "the program"
 		if t.order != nil && len(t.order.spec.Command) > 0 {
-			program = t.order.spec.Command[0] // before expansion, which could bring in a Secret
+			exit.StartError = t.order.cannotRun(exit.StartError)
+		} else {
+			exit.StartError = "cannot run the program: " + exit.StartError
 		}
-		exit.StartError = cannotRun(program, exit.StartError)
 	}
 	t.life.observe(record, uptime.Now())
 }
-
-func cannotRun(program, cause string) string { return fmt.Sprintf("cannot run %s: %s", program, cause) }
 
 // drive does what a task needs now. It follows every event.
 func (a *agent) drive(t *task) {
@@ -166,7 +167,7 @@ func (a *agent) report(t *task) {
 	state.Generation, state.Quiesced = t.order.Generation, t.intake.quiesced()
 	if t.life.failed() && !t.order.Unknown { // without its Secrets, they could not be hidden
 		if t.outputOf != state.Attempt {
-			t.output, t.outputOf = lastLines(a.layout.Logs, t.id, state.Attempt, t.order.secrets), state.Attempt
+			t.output, t.outputOf = lastLines(a.layout.Logs, t.id, state.Attempt, t.order.secrets, t.given), state.Attempt
 		}
 		state.Outcome = new(*state.Outcome)
 		state.Outcome.Output = t.output
@@ -192,6 +193,7 @@ func (a *agent) prepare(t *task) {
 		t.cancelPrepare, t.socket = nil, p.socket
 		stillWanted := a.ctx.Err() == nil && !t.life.State.Finished && t.life.Stop == "" && a.mayStart(t)
 		if stillWanted && a.keeper == client && p.attempt == t.life.Attempts+1 {
+			t.given = p.secrets
 			a.launch(t, command, err)
 		}
 		a.drive(t)
