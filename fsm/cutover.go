@@ -42,7 +42,7 @@ func (d *draft) quiesce(c *Commit, targets []Target) (done bool) {
 func (d *draft) prepareCut(c *Commit) (done bool) {
 	done = true
 	for _, key := range c.Quiesced {
-		for _, t := range slices.Collect(d.byWorkload.of(key)) {
+		for _, t := range slices.Collect(d.tasks.of(key)) {
 			if d.OwesCheckpoint(t) {
 				done = false
 				d.setIntake(t, api.IntakeQuiesce)
@@ -75,7 +75,7 @@ func (d *draft) completeCuts() {
 
 func (d *draft) resume(c *Commit) {
 	for _, key := range c.Quiesced {
-		for _, t := range slices.Collect(d.byWorkload.of(key)) {
+		for _, t := range slices.Collect(d.tasks.of(key)) {
 			if t.Intake == api.IntakeQuiesce {
 				d.setIntake(t, api.IntakeOpen)
 			}
@@ -109,7 +109,7 @@ func (d *draft) cutOver(namespace string, cut []string) {
 			continue
 		}
 		w.Cut = cut
-		for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+		for _, t := range slices.Collect(d.tasks.of(w.key)) {
 			if !w.Current(t) || t.Intake == api.IntakeQuiesce {
 				d.applyStop(t, api.StopUpdated)
 			}
@@ -150,7 +150,7 @@ func (d *draft) releaseIfRestored(w *Workload) {
 	for _, key := range keys {
 		if member := d.editWorkload(key); member != nil {
 			member.Cut = nil
-			for _, t := range slices.Collect(d.byWorkload.of(key)) {
+			for _, t := range slices.Collect(d.tasks.of(key)) {
 				if t.Intake == api.IntakeHeld && member.Current(t) && t.Available() {
 					d.setIntake(t, api.IntakeOpen)
 				}

@@ -141,7 +141,7 @@ func (d *draft) emptyNamespace(name string) {
 	for _, commit := range d.catalog(name).Uncommitted {
 		d.abortCommit(Lookup[*Commit](&d.View, api.Key(name, commit)), api.AbortRefused, "the namespace was deleted")
 	}
-	for _, t := range slices.Collect(d.byWorkload.scan(api.Key(name, ""), "", 0)) {
+	for _, t := range slices.Collect(d.tasks.scan(api.Key(name, ""), "", 0)) {
 		d.deleteTask(t, nil) // orphans too
 	}
 	d.saveWorkloads()
@@ -164,7 +164,7 @@ func (d *draft) removeNamespaceIfEmpty(name string) {
 			return
 		}
 	}
-	for t := range d.byWorkload.scan(api.Key(name, ""), "", 0) {
+	for t := range d.tasks.scan(api.Key(name, ""), "", 0) {
 		if t.Live() {
 			return
 		}

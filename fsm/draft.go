@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/placement"
 )
 
 // draft is a view that is being written. Each operation checks all that can fail before its first write.
@@ -18,8 +17,6 @@ type draft struct {
 	View
 	changes []Change
 	command *Command
-	// ownUsage has the sums that this draft has copied, and so may change in place.
-	ownUsage map[string]*placement.Usage
 	// edited has the workloads that the current command has changed but not yet saved,
 	// so that a thousand task changes cost their workload one revision.
 	edited      map[string]*Workload
@@ -29,7 +26,7 @@ type draft struct {
 }
 
 func (v *View) draft() *draft {
-	return &draft{View: v.fork(), ownUsage: map[string]*placement.Usage{}, edited: map[string]*Workload{}}
+	return &draft{View: v.fork(), edited: map[string]*Workload{}}
 }
 
 func (d *draft) applyEntry(entry Entry) Result {

@@ -106,7 +106,7 @@ func (d *draft) takeEpochNews(news *EpochNews) {
 	}
 	for _, u := range news.Running {
 		template := &Template{Namespace: u.Namespace, Workload: u.Workload, JSON: u.Spec, Unknown: true}
-		if !d.Forgot(u.ID) || d.TaskOn(n.key, u.ID) != nil || template.derive() != nil || d.byWorkload.get(template.Key, u.ID) != nil {
+		if !d.Forgot(u.ID) || d.tasks.get(u.ID) != nil || template.derive() != nil {
 			continue
 		}
 		if count, size = count+1, size+len(u.Spec)+len(toJSON(u.Binding)); count > maxUnknownTasks || size > maxUnknownBytes {

@@ -35,7 +35,7 @@ type FSM struct {
 // New returns an empty state.
 func New() *FSM {
 	f := new(FSM)
-	f.reset(emptyView())
+	f.reset(new(View))
 	return f
 }
 

@@ -162,8 +162,6 @@ func (d *draft) abandonTasksOn(node string, reason api.StopReason, cause string)
 func (d *draft) removeNode(n *Node) {
 	d.abandonTasksOn(n.key, api.StopNodeLost, "was deleted")
 	d.erase(n)
-	d.usage.delete(n.key)
 	d.nodeNames.delete(n.ID)
-	delete(d.ownUsage, n.key)
 	d.unbindAll(n.key)
 }

@@ -13,13 +13,8 @@ func (f *FSM) ViewAt(revision uint64) (*View, error) {
 	for _, change := range slices.Backward(batch.Changes) {
 		switch latest := change.Latest().(type) {
 		case *Task:
-			if old, existed := change.Old.(*Task); existed {
-				v.byWorkload.set(old.Template.Key, old)
-				v.byNode.set(old.Node, old)
-			} else {
-				v.byWorkload.delete(latest.Template.Key, latest)
-				v.byNode.delete(latest.Node, latest)
-			}
+			old, _ := change.Old.(*Task)
+			v.tasks.change(v.tasks.get(latest.ID), old)
 		case stored:
 			if old, existed := change.Old.(stored); existed {
 				v.objects(change.Kind).set(old.base().key, old)

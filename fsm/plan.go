@@ -96,12 +96,12 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 		return
 	}
 	for _, id := range p.Forget {
-		if t := d.byWorkload.get(p.Key, id); t != nil && !t.MayRun() {
+		if t := d.tasks.getOf(p.Key, id); t != nil && !t.MayRun() {
 			d.setTask(t, nil)
 		}
 	}
 	for _, id := range p.Unfence {
-		if t := d.byWorkload.get(p.Key, id); t != nil && t.Fenced {
+		if t := d.tasks.getOf(p.Key, id); t != nil && t.Fenced {
 			next := *t
 			next.Fenced = false
 			d.setTask(t, &next)
@@ -109,7 +109,7 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 		}
 	}
 	for _, stop := range p.Stops {
-		if t := d.byWorkload.get(p.Key, stop.Task); t != nil && (t.Quiesced() || !stop.Quiesced) {
+		if t := d.tasks.getOf(p.Key, stop.Task); t != nil && (t.Quiesced() || !stop.Quiesced) {
 			d.applyStop(t, stop.Reason)
 		}
 	}
@@ -139,16 +139,16 @@ func (d *draft) applyWorkloadPlan(p *WorkloadPlan, decline func(start int, cause
 
 func (d *draft) applyIntakes(p *WorkloadPlan) {
 	for _, id := range p.Quiesce {
-		if t := d.byWorkload.get(p.Key, id); t != nil && t.Intake == api.IntakeOpen {
+		if t := d.tasks.getOf(p.Key, id); t != nil && t.Intake == api.IntakeOpen {
 			d.setIntake(t, api.IntakeQuiesce)
 		}
 	}
 	working := map[int32]bool{}
-	for t := range d.byWorkload.of(p.Key) {
+	for t := range d.tasks.of(p.Key) {
 		working[t.Index] = working[t.Index] || d.OwesCheckpoint(t)
 	}
 	for _, id := range p.Open {
-		if t := d.byWorkload.get(p.Key, id); t != nil && (t.Intake != api.IntakeHeld || !working[t.Index]) {
+		if t := d.tasks.getOf(p.Key, id); t != nil && (t.Intake != api.IntakeHeld || !working[t.Index]) {
 			d.setIntake(t, api.IntakeOpen)
 		}
 	}

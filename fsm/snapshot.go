@@ -129,7 +129,7 @@ func (f *FSM) Restore(r io.Reader) error {
 	if header.Format != FormatVersion {
 		return fmt.Errorf("the snapshot is in format %d, and this berth reads format %d", header.Format, FormatVersion)
 	}
-	l := loader{draft: emptyView().draft()}
+	l := loader{draft: new(View).draft()}
 	l.clusterID, l.revision, l.index, l.epochs = header.ClusterID, header.Revision, header.Index, header.Epochs
 	for count := 1; ; count++ {
 		var item snapshotItem
@@ -213,6 +213,9 @@ func (l *loader) loadStored(r stored) (err error) {
 func (l *loader) loadTask(t *Task, template int) error {
 	if template < 0 || template >= len(l.templates) {
 		return errors.New("a task refers to no template")
+	}
+	if l.tasks.get(t.ID) != nil {
+		return nil // after a restore, a node claimed another's task
 	}
 	t.Template = l.templates[template]
 	if n := l.Node(t.Node); n != nil {

@@ -21,7 +21,7 @@ type starter struct {
 func (d *draft) applyStarts(w *Workload, starts []Start, decline func(start int, cause error)) {
 	s := starter{d, w, d.ExclusiveIndexes(w), map[int32]bool{}}
 	if w.Spec().Stateful() {
-		for t := range d.byWorkload.of(w.key) {
+		for t := range d.tasks.of(w.key) {
 			s.owned[t.Index] = s.owned[t.Index] || d.PassesState(t) && (!t.Quiesced() || t.Stop == "")
 		}
 	}
@@ -41,7 +41,7 @@ func (d *draft) applyStarts(w *Workload, starts []Start, decline func(start int,
 		w.Sticky = sticky
 	}
 	for i, start := range starts {
-		if err := s.admits(start, d.editUsage); err != nil {
+		if err := s.admits(start, d.tasks.usage); err != nil {
 			decline(i, err)
 		} else {
 			s.start(start, gang)
@@ -52,7 +52,7 @@ func (d *draft) applyStarts(w *Workload, starts []Start, decline func(start int,
 // ExclusiveIndexes has the indexes at which a new task of the workload would be a second copy of an exclusive one.
 func (v *View) ExclusiveIndexes(w *Workload) map[int32]bool {
 	taken := map[int32]bool{}
-	for t := range v.byWorkload.of(w.key) {
+	for t := range v.tasks.of(w.key) {
 		if t.MayRun() && (w.Spec().Exclusive || t.Template.Spec.Exclusive) {
 			taken[t.Index] = true
 		}
@@ -89,7 +89,7 @@ func (s starter) admitsAll(starts []Start) error {
 	trial := map[string]*placement.Usage{}
 	usageOf := func(node string) *placement.Usage {
 		if trial[node] == nil {
-			trial[node] = s.usage.get(node).Clone()
+			trial[node] = s.tasks.usage(node).Clone()
 		}
 		return trial[node]
 	}

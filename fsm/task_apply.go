@@ -1,9 +1,6 @@
 package fsm
 
-import (
-	"berth.dev/berth/api"
-	"berth.dev/berth/placement"
-)
+import "berth.dev/berth/api"
 
 // Report is a node's word on one of its tasks.
 type Report struct {
@@ -128,33 +125,13 @@ func (d *draft) setTask(old, next *Task) {
 	d.indexTask(old, next)
 }
 
-// indexTask keeps up the indexes and the sum of each node's claims.
+// indexTask keeps up the table of tasks, and the counts of live ones.
 func (d *draft) indexTask(old, next *Task) {
-	if next != nil {
-		d.byWorkload.set(next.Template.Key, next)
-		d.byNode.set(next.Node, next)
-	} else {
-		d.byWorkload.delete(old.Template.Key, old)
-		d.byNode.delete(old.Node, old)
-	}
-	switch wasLive, isLive := old != nil && old.Live(), next != nil && next.Live(); {
-	case isLive && !wasLive:
-		d.countLive(next, 1)
-		d.editUsage(next.Node).Add(next.Template.Request, next.Binding)
-	case wasLive && !isLive:
+	d.tasks.change(old, next)
+	if old != nil && old.Live() {
 		d.countLive(old, -1)
-		d.editUsage(old.Node).Remove(old.Template.Request, old.Binding)
 	}
-}
-
-func (d *draft) editUsage(node string) *placement.Usage {
-	usage := d.ownUsage[node]
-	if usage == nil {
-		if usage = new(placement.Usage); d.usage.get(node) != nil {
-			usage = d.usage.get(node).Clone()
-		}
-		d.ownUsage[node] = usage
-		d.usage.set(node, usage)
+	if next != nil && next.Live() {
+		d.countLive(next, 1)
 	}
-	return usage
 }

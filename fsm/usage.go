@@ -10,7 +10,7 @@ func (v *View) Usage() []api.NodeUsage {
 		if n.Drain != nil {
 			usage.Drain = n.Drain.Phase
 		}
-		n.room.Report(v.usage.get(n.Key()), &usage)
+		n.room.Report(v.tasks.usage(n.Key()), &usage)
 		nodes = append(nodes, usage)
 	}
 	return nodes

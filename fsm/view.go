@@ -1,14 +1,12 @@
 package fsm
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 	"strconv"
 	"strings"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/placement"
 )
 
 // storedKinds is in the order of a snapshot.
@@ -23,15 +21,13 @@ type View struct {
 	epochs          epochs
 
 	kinds       [len(storedKinds)]table[stored]
-	byWorkload  taskIndex // every task
-	byNode      taskIndex // every task
+	tasks       taskTable
 	catalogs    table[*catalog]
 	links       table[*storedLink]
 	baseline    table[[]byte] // each spec as it stood before the oldest kept link
 	checkpoints table[*checkpoint]
 
 	// Derived from the above, and left out of snapshots.
-	usage     table[*placement.Usage]
 	revoked   table[int]     // how many Revocations name each type and value
 	nodeNames table[string]  // by node id
 	owned     table[address] // by owner: see ownedKeys
@@ -41,15 +37,12 @@ type View struct {
 	liveTasks, unknownTasks int
 }
 
-func emptyView() *View { return &View{byWorkload: newTaskIndex(), byNode: newTaskIndex()} }
-
 func (v View) fork() View {
 	for i := range v.kinds {
 		v.kinds[i] = v.kinds[i].fork()
 	}
-	v.byWorkload, v.byNode = v.byWorkload.fork(), v.byNode.fork()
 	v.catalogs, v.links, v.baseline = v.catalogs.fork(), v.links.fork(), v.baseline.fork()
-	v.checkpoints, v.usage, v.revoked = v.checkpoints.fork(), v.usage.fork(), v.revoked.fork()
+	v.checkpoints, v.tasks, v.revoked = v.checkpoints.fork(), v.tasks.fork(), v.revoked.fork()
 	v.nodeNames, v.owned, v.spared = v.nodeNames.fork(), v.owned.fork(), v.spared.fork()
 	v.bound = v.bound.fork()
 	return v
@@ -77,9 +70,8 @@ func (v *View) Get(kind api.Kind, namespace, name string) Record {
 	if kind != api.KindTask {
 		return v.objects(kind).get(api.Key(namespace, name))
 	}
-	if workload, id, ok := api.ParseTaskName(name); ok {
-		key := api.Key(namespace, workload)
-		if t := cmp.Or(v.byWorkload.get(key, id), v.byWorkload.get(key+unknownSuffix, id)); t != nil && t.Name() == name {
+	if _, id, ok := api.ParseTaskName(name); ok {
+		if t := v.tasks.get(id); t != nil && t.Template.Namespace == namespace && t.Name() == name {
 			return t
 		}
 	}
@@ -94,7 +86,7 @@ func (v *View) List(kind api.Kind, namespace, after string) iter.Seq[Record] {
 		if kind == api.KindTask {
 			owner, idText, _ := strings.Cut(after, " ")
 			id, _ := strconv.ParseUint(idText, 10, 64)
-			v.byWorkload.scan(prefix, owner, id)(func(t *Task) bool { return yield(t) })
+			v.tasks.scan(prefix, owner, id)(func(t *Task) bool { return yield(t) })
 		} else {
 			v.objects(kind).scan(prefix, after)(func(_ string, r stored) bool { return yield(r) })
 		}
@@ -128,19 +120,26 @@ func (v *View) NodeCount() int { return v.objects(api.KindNode).tree.Len() }
 // LiveTaskCount counts the tasks that have not finished.
 func (v *View) LiveTaskCount() int { return v.liveTasks }
 
-// Tasks yields every task.
-func (v *View) Tasks() iter.Seq[*Task] { return v.byWorkload.scan("", "", 0) }
+// Tasks yields every task, oldest first.
+func (v *View) Tasks() iter.Seq[*Task] {
+	return func(yield func(*Task) bool) { v.tasks.byID.Scan(func(_ uint64, t *Task) bool { return yield(t) }) }
+}
 
 // TasksOf yields a workload's tasks, oldest first. They can outlive it.
 func (v *View) TasksOf(namespace, workload string) iter.Seq[*Task] {
-	return v.byWorkload.of(api.Key(namespace, workload))
+	return v.tasks.of(api.Key(namespace, workload))
 }
 
 // TasksOn yields a node's tasks, oldest first.
-func (v *View) TasksOn(node string) iter.Seq[*Task] { return v.byNode.of(node) }
+func (v *View) TasksOn(node string) iter.Seq[*Task] { return v.tasks.on(node) }
 
 // TaskOn returns one of a node's tasks, or nil.
-func (v *View) TaskOn(node string, id uint64) *Task { return v.byNode.get(node, id) }
+func (v *View) TaskOn(node string, id uint64) *Task {
+	if t := v.tasks.get(id); t != nil && t.Node == node {
+		return t
+	}
+	return nil
+}
 
 // Summary counts the nodes, workloads and unfinished tasks.
 func (v *View) Summary() api.ClusterStatus {

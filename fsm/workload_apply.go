@@ -104,7 +104,7 @@ func (w *Workload) takeSpec(base Base, template *Template, revision uint64, now 
 
 func (d *draft) recount(w *Workload) {
 	w.Counts = Counts{}
-	for t := range d.byWorkload.of(w.key) {
+	for t := range d.tasks.of(w.key) {
 		w.count(t, 1)
 	}
 }
@@ -113,7 +113,7 @@ func (d *draft) recount(w *Workload) {
 // Other edits leave tasks untouched, so that scaling costs no revision for each.
 func (d *draft) repointTasks(w *Workload) {
 	want := w.Spec()
-	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+	for _, t := range slices.Collect(d.tasks.of(w.key)) {
 		has := t.Template.Spec
 		if t.Live() && t.Stop == "" && t.Template.RunsLike(w.Template) && t.Template.UID == w.Meta.UID && (has.Stateful() != want.Stateful() ||
 			!slices.Equal(has.Placement.Labels, want.Placement.Labels) || !slices.Equal(has.Placement.Excludes, want.Placement.Excludes)) {
@@ -182,7 +182,7 @@ func (d *draft) removeWorkload(w *Workload) {
 }
 
 func (d *draft) deleteTasks(w *Workload) {
-	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+	for _, t := range slices.Collect(d.tasks.of(w.key)) {
 		if !t.Orphaned || w.Meta.UID != t.Template.UID {
 			d.deleteTask(t, w.Meta.DeletionGracePeriodSeconds)
 		}
@@ -190,7 +190,7 @@ func (d *draft) deleteTasks(w *Workload) {
 }
 
 func (d *draft) orphanTasks(w *Workload) {
-	for _, t := range slices.Collect(d.byWorkload.of(w.key)) {
+	for _, t := range slices.Collect(d.tasks.of(w.key)) {
 		if t.Live() && !t.Orphaned {
 			next := *t
 			next.Orphaned = true
@@ -209,7 +209,7 @@ func (d *draft) unbind(u *Unbind) Result {
 	if !bound {
 		return Result{Err: conflict(api.KindWorkload, u.Workload, fmt.Errorf("index %d is not bound to a node", u.Index))}
 	}
-	for t := range d.byWorkload.of(key) {
+	for t := range d.tasks.of(key) {
 		if t.Index == u.Index && t.Live() && d.Node(t.Node).Liveness != api.Dead {
 			return Result{Err: conflict(api.KindWorkload, u.Workload, fmt.Errorf("index %d still runs on %s; drain that node first", u.Index, node))}
 		}
