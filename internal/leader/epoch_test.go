@@ -120,7 +120,7 @@ func TestATaskThatARestoreForgotKeepsItsRoomAndGainsNothing(t *testing.T) {
 
 		r.do(&fsm.Command{Delete: &fsm.Delete{Kind: api.KindTask, Namespace: "default", Name: api.TaskName("web", 0, lost)}})
 		n.send(&transport.NodeMessage{Reports: []transport.Report{{Task: lost, State: api.TaskState{Generation: 2, Attempt: 1, Phase: api.PhaseCanceled, Finished: true}}}})
-		if live := r.liveTasks(); len(live) != 2 || live[0].Template.Workload != "big" || r.state.View().UnknownTasks() != 0 {
+		if live := r.liveTasks(); len(live) != 2 || live[1].Template.Workload != "big" || r.state.View().UnknownTasks() != 0 {
 			t.Errorf("after the deletion the tasks are %+v", live)
 		}
 	})

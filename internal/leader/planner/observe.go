@@ -7,7 +7,6 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
-	"berth.dev/berth/placement"
 )
 
 // Observe takes in every change since Revision, and notes which workloads they could concern.
@@ -18,7 +17,7 @@ func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 		switch record := change.Latest().(type) {
 		case *fsm.Task:
 			p.observeTask(sides[*fsm.Task](change))
-			delete(p.calm, record.Node)
+			p.unsettled.observe(change, record)
 			roomier = roomier || !record.Live()
 		case *fsm.Workload:
 			p.observeWorkload(sides[*fsm.Workload](change))
@@ -124,7 +123,7 @@ func (p *Planner) observeNode(old, n *fsm.Node) bool {
 	if n == nil {
 		p.engine.RemoveNode(old.Key())
 		delete(p.vitals, old.Key())
-		delete(p.calm, old.Key())
+		delete(p.unsettled, old.Key())
 		delete(p.leases.renewed, old.Key())
 		p.touchAll(p.perNode)
 		return false
@@ -141,24 +140,6 @@ func (p *Planner) observeNode(old, n *fsm.Node) bool {
 		p.touchNode(n.Key())
 	}
 	return true
-}
-
-// SetVitals takes in a node's latest renewal, which came at the given time.
-// After each Observe, and before Plan, it must hear of every renewal that was counted before that view.
-func (p *Planner) SetVitals(node string, vitals placement.Vitals, at time.Time) {
-	if p.view.Node(node) == nil {
-		return
-	}
-	if vitals.FreeMemory != nil && !p.calm[node] {
-		for t := range p.view.TasksOn(node) {
-			if t.Live() && (t.State.Attempt == 0 || t.Changed > at.UnixNano()) {
-				vitals.PendingMemory += t.Template.Memory
-			}
-		}
-		p.calm[node] = vitals.PendingMemory == 0
-	}
-	p.vitals[node], p.leases.renewed[node] = vitals, at
-	p.engine.SetVitals(node, vitals)
 }
 
 func (p *Planner) touchNode(name string) {

@@ -42,13 +42,12 @@ type Planner struct {
 	perNode    map[string]struct{}
 	// cramped has the workloads whose old tasks would stop if their new ones then fitted.
 	// They have no demand in the engine, so it cannot say when room appears.
-	cramped  map[string]struct{}
-	refusals map[string]*refusals
-	losses   losses
-	drains   map[string]*drain
-	vitals   map[string]placement.Vitals
-	// calm has the nodes whose last renewal reflected all their tasks, none of which has changed since.
-	calm map[string]bool
+	cramped   map[string]struct{}
+	refusals  map[string]*refusals
+	losses    losses
+	drains    map[string]*drain
+	vitals    map[string]placement.Vitals
+	unsettled unsettled
 	// explained counts the present round's explanations.
 	explained int
 	// inFlight is the last Plan, and the request that each of its workloads' claims was made with.
@@ -62,7 +61,7 @@ func New(view *fsm.View, now time.Time) *Planner {
 		view: view, now: now, engine: placement.NewEngine(), active: map[string]*decision{}, timers: newTimers(),
 		dependents: map[prerequisite]map[string]struct{}{}, perNode: map[string]struct{}{}, refusals: map[string]*refusals{},
 		cramped: map[string]struct{}{}, losses: newLosses(), drains: map[string]*drain{}, vitals: map[string]placement.Vitals{},
-		turns: map[string]*turn{}, deadlines: newTimers(), holds: holds{}, leases: newLeases(now), calm: map[string]bool{},
+		turns: map[string]*turn{}, deadlines: newTimers(), holds: holds{}, leases: newLeases(now), unsettled: unsettled{},
 	}
 	for n := range fsm.All[*fsm.Node](view, "") {
 		p.observeNode(nil, n)
