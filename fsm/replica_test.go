@@ -103,6 +103,7 @@ func scramble(c *cluster, rng *rand.Rand, steps int) {
 func checkInvariants(t *testing.T, v *View) {
 	t.Helper()
 	requireBindingsIndexed(t, v)
+	requireTasksIndexed(t, v)
 	for w := range All[*Workload](v, "") {
 		fresh := w.copyWith(w.Base)
 		if v.draft().recount(fresh); fresh.Counts != w.Counts {

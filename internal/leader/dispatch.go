@@ -2,7 +2,6 @@ package leader
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -62,13 +61,11 @@ func (l *Leader) dispatch(ctx context.Context) error {
 func (s *session) tasksChanged(ids []uint64, messages *rate.Limiter) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.changed == nil {
-		s.changed = make(map[uint64]struct{}, len(ids))
+	if len(s.changed)+len(ids) > cap(s.changed) {
+		s.changed = distinct(s.changed)
+		s.changed = slices.Grow(s.changed, len(ids)+max(len(s.changed), 8))
 	}
-	for _, id := range ids {
-		s.changed[id] = struct{}{}
-	}
-	if s.inLine {
+	if s.changed = append(s.changed, ids...); s.inLine {
 		return
 	}
 	if wait := messages.Reserve().Delay(); wait == 0 {
@@ -77,6 +74,11 @@ func (s *session) tasksChanged(ids []uint64, messages *rate.Limiter) {
 		s.inLine = true
 		time.AfterFunc(wait, func() { s.note(func() { s.inLine = false }) })
 	}
+}
+
+func distinct(ids []uint64) []uint64 {
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 func (f *fleet) observeNode(old, n *fsm.Node, removed bool) {
@@ -104,7 +106,7 @@ func (f *fleet) hangUpOnBarred(view *fsm.View) {
 }
 
 // assignments builds the messages for all of a node's tasks, or for those that changed.
-func (l *Leader) assignments(view *fsm.View, node string, full bool, changed map[uint64]struct{}) (_ []*transport.Assignments, exclusive bool) {
+func (l *Leader) assignments(view *fsm.View, node string, full bool, changed []uint64) (_ []*transport.Assignments, exclusive bool) {
 	b := batcher{Leader: l, view: view, node: view.Node(node), full: full}
 	if b.node == nil {
 		return nil, false
@@ -118,7 +120,7 @@ func (l *Leader) assignments(view *fsm.View, node string, full bool, changed map
 		}
 		return b.messages, b.exclusive
 	}
-	for _, id := range slices.Sorted(maps.Keys(changed)) {
+	for _, id := range distinct(changed) {
 		if t := view.TaskOn(node, id); t != nil && t.Live() {
 			b.add(t)
 		} else {

@@ -46,7 +46,7 @@ type Leader struct {
 	cores        int
 	events       *events.Ring
 	fleet        *fleet
-	reports      chan []fsm.Report
+	reports      *reportQueue
 	questions    chan question
 	asked        signal
 	logs         logStreams
@@ -62,7 +62,7 @@ func New(config Config) *Leader {
 	return &Leader{
 		config: config, cores: runtime.GOMAXPROCS(0), start: start.Revision(), events: events.New(),
 		fleet: newFleet(start, returnTime(start.NodeCount(), start.LiveTaskCount())), preparations: newPreparations(start),
-		reports: make(chan []fsm.Report, queuedReports), questions: make(chan question, 1), asked: newSignal(), done: make(chan struct{}),
+		reports: newReportQueue(), questions: make(chan question, 1), asked: newSignal(), done: make(chan struct{}),
 	}
 }
 

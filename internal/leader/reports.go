@@ -3,30 +3,68 @@ package leader
 import (
 	"context"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"berth.dev/berth/fsm"
+	"berth.dev/berth/transport"
 )
 
 const (
-	// queuedReports bounds the messages that wait for Raft. Past it, sessions stop reading.
-	queuedReports = 4096
+	// queuedReports bounds those that wait for Raft. Past it sessions stop reading, and so answer no renewals:
+	// it is some seconds of a large fleet's busiest, so that its nodes do not go looking for another leader.
+	queuedReports = 1 << 17
 	// reportsPerEntry closes an entry of the log.
 	reportsPerEntry = 4096
 )
 
-// storeReports proposes one entry at a time, holding all that arrived while the last was in flight.
+// reportQueue holds the reports of all nodes, in order of arrival.
+type reportQueue struct {
+	room    *semaphore.Weighted
+	arrived signal
+
+	mu      sync.Mutex
+	reports []fsm.Report
+}
+
+func newReportQueue() *reportQueue {
+	return &reportQueue{room: semaphore.NewWeighted(queuedReports), arrived: newSignal()}
+}
+
+// add waits for room, unless ctx ends.
+func (q *reportQueue) add(ctx context.Context, node string, reports []transport.Report) {
+	for part := range slices.Chunk(reports, reportsPerEntry) {
+		if q.room.Acquire(ctx, int64(len(part))) != nil {
+			return
+		}
+		q.mu.Lock()
+		for _, r := range part {
+			q.reports = append(q.reports, fsm.Report{Node: node, Task: r.Task, State: r.State})
+		}
+		q.mu.Unlock()
+		q.arrived.raise()
+	}
+}
+
+func (q *reportQueue) takeAll() []fsm.Report {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	reports := q.reports
+	q.reports = nil
+	q.room.Release(int64(len(reports)))
+	return reports
+}
+
+// storeReports proposes one entry at a time. What arrives meanwhile makes up the next.
 func (l *Leader) storeReports(ctx context.Context) error {
 	for {
-		var reports []fsm.Report
 		select {
-		case reports = <-l.reports:
+		case <-l.reports.arrived:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		for len(reports) < reportsPerEntry && len(l.reports) > 0 {
-			reports = append(reports, <-l.reports...)
-		}
-		for entry := range slices.Chunk(news(l.config.State.View(), reports), reportsPerEntry) {
+		for entry := range slices.Chunk(news(l.config.State.View(), l.reports.takeAll()), reportsPerEntry) {
 			if _, err := l.propose(ctx, &fsm.Command{Reports: entry}); err != nil {
 				return err
 			}

@@ -38,9 +38,9 @@ type session struct {
 
 	mu      sync.Mutex
 	renewed uint64
-	// full asks for the whole set of assignments. changed has the tasks to send otherwise, so it is bounded by the node's tasks.
+	// full asks for the whole set of assignments. changed has the tasks to send otherwise, and loses its repeats before it grows.
 	full    bool
-	changed map[uint64]struct{}
+	changed []uint64
 	// inLine is set while the node waits for its turn to hear of them.
 	inLine bool
 }
@@ -136,16 +136,7 @@ func (l *Leader) receive(s *session, message *transport.NodeMessage) error {
 			return err
 		}
 	}
-	if len(message.Reports) > 0 {
-		reports := make([]fsm.Report, len(message.Reports))
-		for i, r := range message.Reports {
-			reports[i] = fsm.Report{Node: s.member.name, Task: r.Task, State: r.State}
-		}
-		select {
-		case l.reports <- reports:
-		case <-s.ctx.Done():
-		}
-	}
+	l.reports.add(s.ctx, s.member.name, message.Reports)
 	if message.Receipt != nil {
 		l.preparations.take(s.member.name, message.Receipt)
 	}
