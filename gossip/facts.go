@@ -44,7 +44,6 @@ var headerSize = binary.Size(header{})
 
 // SignedFacts is the content of a verified envelope.
 type SignedFacts struct {
-	NodeID   string
 	Sequence uint64
 	SignedAt time.Time
 	TTL      time.Duration
@@ -103,7 +102,7 @@ func VerifyFacts(envelope []byte, key ed25519.PublicKey, minSequence uint64) (*S
 		return nil, ErrSequence
 	}
 	return &SignedFacts{
-		NodeID: transport.NodeID(key), Sequence: h.Sequence, SignedAt: time.Unix(0, h.SignedAt),
+		Sequence: h.Sequence, SignedAt: time.Unix(0, h.SignedAt),
 		TTL: min(time.Duration(h.TTLSeconds)*time.Second, FactsTTL), JSON: envelope[headerSize:end:end],
 	}, nil
 }

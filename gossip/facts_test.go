@@ -39,7 +39,7 @@ func TestEnvelopeOfTheFirstReleaseVerifies(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if f.NodeID != transport.NodeID(public) || f.Sequence != 7 || !f.SignedAt.Equal(signedAt) || f.TTL != FactsTTL || string(f.JSON) != `{"address":"a","inventory":{}}` {
+	if f.Sequence != 7 || !f.SignedAt.Equal(signedAt) || f.TTL != FactsTTL || string(f.JSON) != `{"address":"a","inventory":{}}` {
 		t.Errorf("it holds %+v", f)
 	}
 	for age, stale := range map[time.Duration]bool{0: false, FactsTTL - 1: false, FactsTTL: true, -time.Minute: false, -FactsTTL: true} {

@@ -33,8 +33,8 @@ type Config struct {
 	Join []string
 	// Known has addresses remembered from an earlier run. They are tried as lost members' are.
 	Known []string
-	// ServerID and ServerName are set on a server. A member becomes a node by Announce.
-	ServerID, ServerName string
+	// ServerID is set on a server. A member becomes a node by Announce.
+	ServerID string
 	// OnChange is called when Failed or Envelope has a new answer for the node. It must not block.
 	OnChange func(nodeID string)
 	Logger   hclog.Logger
@@ -67,14 +67,14 @@ type Pool struct {
 func Start(config Config) (*Pool, error) {
 	p := &Pool{
 		config: config, log: config.Logger, boot: rand.Text(), announce: make(chan struct{}, 1),
-		self:  meta{ServerID: config.ServerID, ServerName: config.ServerName, Started: time.Now().UnixNano()},
+		self:  meta{ServerID: config.ServerID, Started: time.Now().UnixNano()},
 		table: newTable(), serversChanged: make(chan struct{}),
 	}
 	if p.log == nil {
 		p.log = hclog.NewNullLogger()
 	}
 	if len(delegate{p}.NodeMeta(0))+nodeMetaSize > memberlist.MetaMaxSize {
-		return nil, errors.New("the server's name is too long to gossip")
+		return nil, errors.New("the server's id is too long to gossip")
 	}
 	var err error
 	if p.joiner, err = newJoiner(p); err != nil {

@@ -73,11 +73,11 @@ func await(t *testing.T, what string, holds func() bool) {
 
 func TestJoinerFindsServersThroughAnAgentAndItsFactsSpread(t *testing.T) {
 	t.Parallel()
-	server := start(t, anyPort, Config{ServerID: "id1", ServerName: "s1"})
+	server := start(t, anyPort, Config{ServerID: "id1"})
 	agent := start(t, anyPort, Config{Join: []string{server.address}})
 	_, port, _ := net.SplitHostPort(agent.address)
 	joiner := start(t, anyPort, Config{Join: []string{"localhost:" + port, " "}})
-	want := []Member{{ServerID: "id1", Name: "s1", Address: server.address}}
+	want := []Member{{ServerID: "id1", Address: server.address}}
 	for changed := joiner.ServersChanged(); !slices.Equal(joiner.Servers(), want); changed = joiner.ServersChanged() {
 		<-changed
 	}
@@ -187,7 +187,7 @@ func TestAnotherKeyGetsNothingAndIsToldWhy(t *testing.T) {
 func TestBadConfigurationsAreRefused(t *testing.T) {
 	for want, config := range map[string]Config{
 		"--join":   {Join: []string{"https://a:1"}},
-		"too long": {ServerID: strings.Repeat("a", 250), ServerName: strings.Repeat("a", 250)},
+		"too long": {ServerID: strings.Repeat("a", 500)},
 	} {
 		if _, err := Start(config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)

@@ -16,9 +16,8 @@ const maxMembers = 1 << 16
 
 // meta is what a member says of itself in gossip, in at most 512 bytes.
 type meta struct {
-	ServerID   string `msgpack:"s,omitempty"`
-	ServerName string `msgpack:"n,omitempty"`
-	NodeID     string `msgpack:"i,omitempty"`
+	ServerID string `msgpack:"s,omitempty"`
+	NodeID   string `msgpack:"i,omitempty"`
 	// Digest is the SHA-256 of the node's latest envelope.
 	Digest []byte `msgpack:"d,omitempty"`
 	// Started, in Unix nanoseconds, tells a restarted member from the one that gossip has yet to miss.
@@ -44,7 +43,7 @@ type member struct {
 
 // Member is a live server.
 type Member struct {
-	ServerID, Name, Address string
+	ServerID, Address string
 }
 
 // table is our own copy of the member list, because memberlist rewrites its entries in place.
@@ -138,7 +137,7 @@ func (t *table) liveServers() []Member {
 	for _, m := range slices.CompactFunc(runs, func(a, b *member) bool { return a.ServerID == b.ServerID }) {
 		// A wiped server has a new id at its old address, and gossip takes some seconds to miss the old one.
 		if !t.replaced(m) {
-			servers = append(servers, Member{ServerID: m.ServerID, Name: m.ServerName, Address: m.address})
+			servers = append(servers, Member{ServerID: m.ServerID, Address: m.address})
 		}
 	}
 	return servers

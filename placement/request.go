@@ -76,15 +76,6 @@ func newSelector(text string, weight int32) selector {
 	return selector{text, parsed, int64(weight)}
 }
 
-// Claim is one task's hold on a node.
-type Claim struct {
-	Node    string
-	Request *Request
-	Index   int32
-	// Binding is nil when the task has no GPU, port or device.
-	Binding *api.Binding
-}
-
 // NewRequest reads a valid spec, which must not change afterwards.
 func NewRequest(namespace, workload string, spec *api.WorkloadSpec) *Request {
 	resources := &spec.Resources

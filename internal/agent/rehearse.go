@@ -7,9 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -127,30 +125,4 @@ func (p *preparation) programNeedsSecrets() bool {
 		}
 	}
 	return false
-}
-
-// mayExecute asks the kernel whether a user may run a file, or enter a directory.
-func mayExecute(user *keeper.User, path string) error {
-	if user != nil {
-		// These calls change this thread alone, and as root they cannot fail on the way back.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		// A change of user clears the thread's parent-death signal, by which `berth dev` takes its agents with it.
-		defer unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(parentDeathSignal()), 0, 0, 0) //nolint:errcheck // the kernel gave the value
-		own, _ := unix.Getgroups()
-		groups := make([]int, len(user.Groups))
-		for i, group := range user.Groups {
-			groups[i] = int(group)
-		}
-		defer func() { _, _, _ = unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()), unix.Setgroups(own) }()
-		if err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(int(user.GID)), unix.Setfsuid(int(user.UID))); err != nil {
-			return err
-		}
-	}
-	return unix.Faccessat(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS)
-}
-
-func parentDeathSignal() (signal int32) {
-	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_PDEATHSIG, uintptr(unsafe.Pointer(&signal)), 0)
-	return signal
 }

@@ -32,7 +32,7 @@ func (k *keeper) enforceDeadlines() {
 	}
 	var children tree
 	if k.cgroups == nil && len(lapsed) > 0 {
-		children, _ = k.family.orphans(nil) // the sweep finds any that this misses
+		children, _ = findOrphans(nil) // the sweep finds any that this misses
 	}
 	for _, p := range lapsed {
 		p.cgroup.kill()

@@ -108,9 +108,9 @@ func markOf(pid int) uint64 {
 	return mark
 }
 
-// orphans finds the children that the keeper has adopted. Once a task's main process is reaped, each of its
+// findOrphans finds the children that the keeper has adopted. Once a task's main process is reaped, each of its
 // descendants is one of them or below one. Only the caller reaps, so none of them can vanish during the search.
-func (f *family) orphans(leaders map[int]*process) (tree, error) {
+func findOrphans(leaders map[int]*process) (tree, error) {
 	children, err := census(leaders)
 	roots := children[os.Getpid()]
 	for i := range roots {

@@ -52,7 +52,7 @@ func lockExisting(dir string) (*os.File, error) {
 // home is the keeper's own directory, locked while it lives.
 type home struct {
 	dir  *os.File
-	run  *os.File
+	run  *os.File // kept open for its lock
 	null *os.File
 	// id is the same for each keeper of this directory, and differs once the directory is wiped.
 	id uint32

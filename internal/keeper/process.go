@@ -175,7 +175,7 @@ func (k *keeper) sweep() {
 	}
 	gone := func(p *process) bool { return p.cgroup.remove() }
 	if k.cgroups == nil {
-		orphans, err := k.family.orphans(k.leaders)
+		orphans, err := findOrphans(k.leaders)
 		gone = func(p *process) bool { return err == nil && orphans.kill(p.mark, int(p.record.PID)) }
 	}
 	k.dying = slices.DeleteFunc(k.dying, func(p *process) bool {

@@ -87,7 +87,7 @@ func Run(ctx context.Context, config Config) (err error) {
 
 	s.gossip, err = gossip.Start(gossip.Config{
 		Port: s.port, Key: membership.GossipKey, Join: config.Join, Known: s.dir.Known(),
-		ServerID: s.id, ServerName: config.Name, OnChange: s.nodeGossiped, Logger: s.log.Named("gossip"),
+		ServerID: s.id, OnChange: s.nodeGossiped, Logger: s.log.Named("gossip"),
 	})
 	if err != nil {
 		return err
