@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"regexp"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +12,12 @@ import (
 
 // MaxOutcomeText bounds each text of an Outcome, in bytes.
 const MaxOutcomeText = 1024
+
+// OutcomeText makes text fit an Outcome or a refusal, keeping its start.
+func OutcomeText(text string) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	return strings.ToValidUTF8(text[:min(len(text), MaxOutcomeText)], "")
+}
 
 // TaskState is a TaskStatus in the compact form that nodes report and servers store.
 type TaskState struct {

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -143,7 +142,7 @@ func (l *life) explain(s *step, now uptime.Instant, probing bool) {
 	if l.State.Unready != "" {
 		at = l.explainedAt.Add(explainEvery)
 	}
-	switch cause := clip(l.unreadyCause()); {
+	switch cause := api.OutcomeText(l.unreadyCause()); {
 	case l.Passing || !l.Rules.Probed:
 		l.State.Unready = ""
 	case probing && l.Stop == "" && cause != l.State.Unready && s.due(at, now):
@@ -261,11 +260,11 @@ func (l *life) judge(exit *keeper.Exit) (api.Phase, *api.Outcome) {
 	case exit.Lapsed:
 		outcome.ExitCode, outcome.Error = nil, "killed because its lease lapsed: no leader renewed it in time"
 	case exit.StartError != "":
-		outcome.ExitCode, outcome.Error = nil, clip(exit.StartError)
+		outcome.ExitCode, outcome.Error = nil, api.OutcomeText(exit.StartError)
 	case exit.Stopped && l.Verdict == api.PhaseTimeout:
 		phase, outcome.Error = api.PhaseTimeout, fmt.Sprint("timeout: still running after ", l.Rules.Timeout)
 	case exit.Stopped && l.Verdict == api.PhaseFailed:
-		outcome.Error = clip(fmt.Sprintf("not ready for %v: %s", l.Rules.RestartAfter, l.unreadyCause()))
+		outcome.Error = api.OutcomeText(fmt.Sprintf("not ready for %v: %s", l.Rules.RestartAfter, l.unreadyCause()))
 	case exit.OutOfMemory:
 		outcome.Error = "out of memory: killed by the kernel (OOM)"
 	case exit.Signal != 0:
@@ -279,7 +278,7 @@ func (l *life) judge(exit *keeper.Exit) (api.Phase, *api.Outcome) {
 }
 
 func (l *life) end(phase api.Phase, outcome *api.Outcome) {
-	outcome.Error = clip(outcome.Error)
+	outcome.Error = api.OutcomeText(outcome.Error)
 	l.State = api.TaskState{Phase: phase, Attempt: l.State.Attempt, Finished: true, Outcome: outcome}
 }
 
@@ -289,10 +288,4 @@ func (l *life) stopText() string { return "stopped by berth: " + string(l.Stop) 
 func (l *life) failed() bool {
 	o, phase := l.State.Outcome, l.State.Phase
 	return o != nil && o.ExitCode != nil && o.Error != "" && (phase != api.PhaseCanceled || o.Retry)
-}
-
-// clip makes text fit an Outcome, keeping its start.
-func clip(text string) string {
-	text = strings.ToValidUTF8(text, "\uFFFD")
-	return strings.ToValidUTF8(text[:min(len(text), api.MaxOutcomeText)], "")
 }

@@ -181,8 +181,7 @@ func (p *preparations) take(node string, r *transport.Receipt) {
 	switch member, _ := open.commit.Roster.Find(node); {
 	case member.Boot != r.Boot:
 	case r.Refusal != "":
-		refusal := strings.ToValidUTF8(r.Refusal[:min(len(r.Refusal), api.MaxOutcomeText)], "")
-		p.decide(open.commit, fsm.Decision{Reason: api.AbortRefused, Message: "on node " + node + ", " + refusal})
+		p.decide(open.commit, fsm.Decision{Reason: api.AbortRefused, Message: "on node " + node + ", " + api.OutcomeText(r.Refusal)})
 	default:
 		open.receipts = append(open.receipts, authority.Receipt{Member: member, Protocol: r.Protocol})
 		if delete(open.unanswered, node); len(open.unanswered) == 0 {

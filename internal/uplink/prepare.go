@@ -3,7 +3,6 @@ package uplink
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/transport"
@@ -40,8 +39,7 @@ func (s *session) sendReceipt(ctx context.Context, id uint64, refusal error) {
 	defer s.prepares.Add(-1)
 	receipt := &transport.Receipt{ID: id, Boot: s.link.boot, Protocol: transport.ProtocolVersion}
 	if refusal != nil {
-		text := refusal.Error()
-		receipt.Refusal = strings.ToValidUTF8(text[:min(len(text), api.MaxOutcomeText)], "")
+		receipt.Refusal = api.OutcomeText(refusal.Error())
 	}
 	select {
 	case s.receipts <- receipt:
