@@ -110,6 +110,10 @@ func troubleInTheDashboard(t *testing.T, c *harness.Cluster, tab *browser.Tab, h
 	tab.Open(home + "#/workloads/default/huge")
 	tab.See("h2", "Why no node takes 1 task")
 	tab.See("tr", "gpu2 of 2")
+	tab.Type("6")
+	tab.See(".events b", "Placed")
+	tab.Click(".choices a", "Warnings")
+	tab.Await(`document.querySelector(".events li.warn") && !document.querySelector(".events li:not(.warn)")`)
 
 	c.Pipe(harness.Workload("web", "command: ['false']"), "commit", "-f", "-", "--name", "bad", "--no-wait")
 	tab.Open(home + "#/commits/default/bad")

@@ -2,11 +2,12 @@ package web
 
 import (
 	"net/url"
-	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp/kb"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/internal/apitest"
 	"berth.dev/berth/test/browser"
 )
@@ -16,17 +17,25 @@ const overviewDrawn = `document.querySelector("canvas") && document.querySelecto
 func TestTheMapOfALargeFleet(t *testing.T) {
 	f := newFixture(t, apitest.Admin)
 	f.populate(200, 1)
+	f.Measured = func(node *api.NodeUsage) {
+		node.TakeReadings([]api.GPUReading{{Index: 0, BusyPercent: new(uint8(97))}})
+	}
 	tab := browser.Start(t)
 	tab.Open(f.Link(&url.URL{Path: "/"}))
 	tab.Await(overviewDrawn)
 
 	const firstCell = `document.querySelector("canvas").getContext("2d").getImageData(3, 3, 1, 1).data.join()`
-	byCPU := tab.Eval(firstCell)
-	tab.Click(".choices a", "Trust")
-	tab.Await(firstCell + ` !== "` + byCPU + `"`)
+	for _, choice := range []string{"GPUs", "In use", "Trust"} {
+		before := tab.Eval(firstCell)
+		tab.Click(".choices a", choice)
+		tab.Await(firstCell + ` !== "` + before + `"`)
+	}
 
 	tab.Eval(`document.querySelector("canvas").focus()`)
-	tab.Type(kb.ArrowRight, kb.ArrowRight)
+	tab.Type(kb.ArrowRight)
+	tab.See("output", "in use: CPU 25%, memory –, GPUs 97% – –")
+	tab.Click(".choices a", "Claimed")
+	tab.Type(kb.ArrowRight)
 	tab.See("output", nodeName(1)+" · alive · paired · 1 task · claimed: CPU 0%, memory 2%")
 	tab.Type(kb.Enter)
 	tab.See("h1", nodeName(1))
@@ -39,23 +48,35 @@ func TestTheMapOfALargeFleet(t *testing.T) {
 	tab.See("h1", nodeName(151))
 }
 
-// BenchmarkFirstView times from opening a link to the whole overview, with 5,000 nodes and 100,000 tasks.
-func BenchmarkFirstView(b *testing.B) {
-	f := newFixture(b, apitest.Admin)
-	f.populate(5000, 500)
-	tab := browser.Start(b)
-	for b.Loop() {
-		tab.Open(f.Link(&url.URL{Path: "/"}))
-		tab.Await(overviewDrawn)
-		tab.See(".stat", "100,000")
+func TestARowKeepsTheFocusWhileOthersMove(t *testing.T) {
+	f, tab := newFixture(t, apitest.Admin), browser.Start(t)
+	f.populate(20, 3)
+	tab.Open(f.Link(&url.URL{Path: "/workloads"}))
+	tab.See("a.name", "app-2")
+	tab.Type("j", "j")
+	const order = `[...document.querySelectorAll("a.name")].map((a) => a.text + (a === document.activeElement ? "*" : "")).join() === `
+	tab.Await(order + `"app-0,app-1*,app-2"`)
+	// A workload that is updating goes before those that are ready.
+	for _, step := range [][2]string{{"app-2", "app-2,app-0,app-1*"}, {"app-1", "app-1*,app-2,app-0"}, {"app-0", "app-0,app-1*,app-2"}} {
+		if err := f.client.Restart(t.Context(), api.DefaultNamespace, step[0]); err != nil {
+			t.Fatal(err)
+		}
+		tab.Await(order + `"` + step[1] + `"`)
 	}
-	// Frames go by in the order asked for, so the page's redraw lies between these two.
-	tab.Eval(`requestAnimationFrame(() => (began = performance.now())), dispatchEvent(new Event("resize")),
-		requestAnimationFrame(() => (window.redraw = performance.now() - began))`)
-	tab.Await("window.redraw")
-	redraw, err := strconv.ParseFloat(tab.Eval("redraw"), 64)
-	if err != nil {
-		b.Fatal(err)
+}
+
+func TestNoPageIsMissingWhileALinkIsTraded(t *testing.T) {
+	f, tab := newFixture(t, apitest.Admin), browser.Start(t)
+	link := f.Link(&url.URL{Path: "/nodes"})
+	f.door.mu.Lock() // the trade waits
+	tab.Open(link)
+	tab.See(".brand", "berth")
+	text := tab.Eval("document.body.innerText")
+	f.door.mu.Unlock()
+	if strings.Contains(text, "no such page") {
+		t.Errorf("before it is let in, the page says:\n%s", text)
 	}
-	b.ReportMetric(redraw, "ms/redraw")
+	tab.See("h3", "No node has joined yet")
+	tab.Eval(`location.hash = "#/nowhere"`)
+	tab.See("h3", "no such page")
 }

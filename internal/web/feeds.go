@@ -39,10 +39,10 @@ var feeds = map[string]feed{
 // scope is what a page is about. An empty namespace stands for all.
 type scope struct {
 	namespace, workload, node, commit string
-	// search is part of a name, and phase that of the tasks to list.
-	search, phase string
-	rows          int
-	version       uint64
+	// search is part of a name, phase that of the tasks to list, and eventType that of the events.
+	search, phase, eventType string
+	rows                     int
+	version                  uint64
 }
 
 func scopeOf(query url.Values) scope {
@@ -50,7 +50,8 @@ func scopeOf(query url.Values) scope {
 	version, _ := strconv.ParseUint(query.Get("version"), 10, 64)
 	return scope{
 		namespace: query.Get("namespace"), workload: query.Get("workload"), node: query.Get("node"), commit: query.Get("commit"),
-		search: query.Get("search"), phase: query.Get("phase"), rows: min(max(rows, defaultRows), maxRows), version: version,
+		search: query.Get("search"), phase: query.Get("phase"), eventType: query.Get("type"),
+		rows: min(max(rows, defaultRows), maxRows), version: version,
 	}
 }
 
@@ -154,7 +155,7 @@ type event struct {
 }
 
 func eventsFeed(ctx context.Context, c *client.Client, s scope) (snapshot, error) {
-	about := fields.Set{"involvedObject.name": cmp.Or(s.workload, s.node)}
+	about := fields.Set{"involvedObject.name": cmp.Or(s.workload, s.node), "type": s.eventType}
 	if s.workload != "" {
 		about["involvedObject.kind"] = string(api.KindWorkload)
 	} else if s.node != "" {

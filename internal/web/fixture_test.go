@@ -92,7 +92,7 @@ func (f *fixture) populate(nodes, workloads int) {
 	for i := range nodes {
 		facts := api.Facts{Inventory: api.Inventory{CPU: "64", Memory: "256Gi"}}
 		for gpu := int32(0); i%4 == 0 && gpu < 8; gpu++ {
-			facts.Inventory.GPUs = append(facts.Inventory.GPUs, api.GPU{Index: gpu, Model: "A10"})
+			facts.Inventory.GPUs = append(facts.Inventory.GPUs, api.GPU{Index: gpu, Model: "A10", Memory: "24Gi"})
 		}
 		data, _ := json.Marshal(facts)
 		f.Apply(&fsm.Command{Enrol: &fsm.Enrol{Name: nodeName(i), NodeID: nodeName(i), Trust: api.TrustPaired}})

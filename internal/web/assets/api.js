@@ -35,7 +35,8 @@ export async function subscribe(query, signal, onMessage, onLost) {
     try {
       let rest = "";
       for await (const text of textOf(await request(`live?${query}`, { signal }))) {
-        const lines = (rest + text).split("\n");
+        const lines = text.split("\n");
+        lines[0] = rest + lines[0];
         rest = lines.pop();
         for (const line of lines) onMessage(JSON.parse(line));
       }

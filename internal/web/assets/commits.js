@@ -1,7 +1,7 @@
 // Commits as timelines, and the history of a namespace.
 import { confirmAction } from "./actions.js";
 import { h } from "./dom.js";
-import { count, duration, sentence } from "./format.js";
+import { count, dateAndTime, duration, sentence } from "./format.js";
 import { badge, button, diffList, empty, facts, heading, loaded, more, notice, panel, rowLink, toneOf, when } from "./parts.js";
 import { chosenNamespace, commitHref, everyNamespace, here, nodeHref, route, section, versionHref, workloadHref } from "./route.js";
 import { workloadTable } from "./workloads.js";
@@ -89,7 +89,7 @@ function versionPanel(namespace, version, links, diffs) {
   return panel(`Version ${version}`, version === links[0].version ? revert("Undo…", version - 1) : revert("Revert to this…", version),
     link && facts({
       By: link.user,
-      When: new Date(link.time).toLocaleString(),
+      When: dateAndTime(new Date(link.time)),
       Commit: link.commit ? h("a", { href: commitHref(namespace, link.commit) }, link.commit) : "a direct write",
       Digest: h("code", link.digest),
     }),

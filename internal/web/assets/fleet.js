@@ -2,8 +2,9 @@
 import { confirmAction } from "./actions.js";
 import { h } from "./dom.js";
 import { bytes, cores, count, number, percent, sentence, share } from "./format.js";
-import { colourings, fleetMap, measured, stateOf } from "./map.js";
-import { badge, button, chips, choices, empty, eventList, facts, heading, heat, labels, loaded, meter, notice, panel, search, stat } from "./parts.js";
+import { colourings, fleetMap } from "./map.js";
+import { figures, stateOf } from "./nodes.js";
+import { badge, button, chips, choices, chosen, empty, eventList, facts, heading, heat, labels, loaded, meter, notice, panel, search, stat, table } from "./parts.js";
 import { nodeHref, route, section } from "./route.js";
 import { taskPanel } from "./tasks.js";
 
@@ -26,33 +27,42 @@ export function claimStats(nodes) {
   ];
 }
 
-function gpuCells(gpus) {
+function gpuCells(gpus, { gpu: shareOf, label }) {
   const cell = (gpu) => {
-    const title = `GPU ${gpu.index} ${gpu.model ?? ""}: ${percent(gpu.claimed)} claimed`;
-    return h("i", { class: `heat-${heat(gpu.claimed)}`, role: "img", title });
+    const title = `GPU ${gpu.index} ${gpu.model ?? ""}: ${percent(shareOf(gpu))} ${label.toLowerCase()}`;
+    return h("i", { class: shareOf(gpu) == null ? "unknown" : `heat-${heat(shareOf(gpu))}`, role: "img", title });
   };
   return h("span.gpus", gpus.map(cell));
 }
 
-function card(node) {
-  const line = (label, value) => [h("span", label), meter(value), h("span", percent(value))];
+const gauge = (label, value) => [h("span", label), meter(value), h("span", percent(value))];
+
+function card(node, shown) {
   return h("a.card", { href: nodeHref(node.name), key: node.name, class: node.liveness, "data-row": "" },
     h("header", h("b", node.name), badge(stateOf(node))),
-    h("p", `${node.trust} · ${count(node.tasks, "task")}`, node.load != null && ` · load ${percent(node.load)}`),
-    h(".lines", line("CPU", share(node.milliCPU)), line("Mem", share(node.memory)), node.gpus && [h("span", "GPU"), gpuCells(node.gpus)]));
+    h("p", `${node.trust} · ${count(node.tasks, "task")}`),
+    h(".lines", gauge("CPU", shown.cpu(node)), gauge("Mem", shown.memory(node)), node.gpus && [h("span", "GPU"), gpuCells(node.gpus, shown)]));
+}
+
+let found = {}; // the latest result of matching, which the map knows by its identity
+
+// matching gives the nodes that a search finds, and those of them that a colouring has something to show of.
+function matching(all, wanted, colouring) {
+  if (found.all === all && found.wanted === wanted && found.colouring === colouring) return found;
+  const words = wanted.split(" ");
+  const nodes = all?.filter((node) => words.every((word) => node.name.includes(word) || word === stateOf(node) || word === node.trust)) ?? [];
+  return (found = { all, wanted, colouring, nodes, coloured: colouring.shows ? nodes.filter(colouring.shows) : nodes });
 }
 
 export function fleetPanel(usage, tools) {
-  const { colour, search: wanted = "" } = route().params;
-  const words = wanted.split(" ");
-  const matches = (node) => words.every((word) => node.name.includes(word) || word === stateOf(node) || word === node.trust);
-  const nodes = usage?.data?.filter(matches) ?? [];
+  const [colouring, shown] = [colourings[chosen("colour", colourings)], figures[chosen("figures", figures)]];
+  const { nodes, coloured } = matching(usage?.data, route().params.search ?? "", colouring);
   const mapped = nodes.length > maxCards;
-  const options = Object.fromEntries(Object.entries(colourings).map(([name, { label }]) => [name, label]));
-  return panel("Fleet", [tools, mapped && choices("colour", options)], loaded(usage, (all) => {
+  return panel("Fleet", [tools, mapped && choices("colour", colourings), nodes.length > 0 && choices("figures", figures)], loaded(usage, (all) => {
     if (!all.length) return empty("No node has joined yet", "Start an agent on each machine that should run tasks.", "berth agent --token-file node.token --join SERVER");
     if (!nodes.length) return empty("No node matches", "Try part of a name, a state such as dead or cordoned, or a tier.");
-    return mapped ? fleetMap(nodes, colourings[colour in options ? colour : "cpu"]) : h(".cards", nodes.map(card));
+    if (!mapped) return h(".cards", nodes.map((node) => card(node, shown)));
+    return coloured.length ? fleetMap(coloured, colouring, shown) : empty("None of these nodes has a GPU");
   }));
 }
 
@@ -88,15 +98,25 @@ function nodeNotices({ drain, conditions = [] }) {
 }
 
 function nodeFacts({ metadata, spec, status }, usage) {
-  const gpu = (g) => h(".gpu", h("span", `${g.index} ${g.model ?? ""}`), meter(g.claimed), h("span", percent(g.claimed)));
   return facts({
     Address: status.address,
     Trust: spec.trust,
-    "Free memory": usage?.freeMemory && bytes(usage.freeMemory),
+    Load: usage?.load != null && percent(usage.load),
+    "Free memory": usage?.freeMemory != null && bytes(usage.freeMemory),
     Labels: labels(metadata),
-    GPUs: usage?.gpus?.map(gpu),
     Capabilities: chips((status.inventory?.capabilities ?? []).map((capability) => capability.name)),
   });
+}
+
+function gpuPanel(gpus) {
+  const bar = (value, text = percent(value)) => (value == null ? h("span.quiet", "not measured") : h("span.progress", meter(value), text));
+  const memory = ({ usedMemory: used, memory: total }) => (used != null && total ? bar(used / total, `${bytes(used)} of ${bytes(total)}`) : bar());
+  return panel("GPUs", null, table(gpus, {
+    GPU: (gpu) => [h("b", gpu.index), " ", gpu.model],
+    Claimed: (gpu) => bar(gpu.claimed),
+    Busy: (gpu) => bar(gpu.utilization),
+    "Memory in use": memory,
+  }));
 }
 
 export const nodePage = (name) => ({
@@ -109,8 +129,8 @@ export const nodePage = (name) => ({
     return [
       heading(name, { above: h("a", { href: section("nodes") }, "Nodes"), beside: use && badge(stateOf(use)), tools: nodeActions(found) }),
       h(".notices", nodeNotices(found.status)),
-      h(".stats", use && [stat("Tasks", number(use.tasks), measured(use).join(" · ") || "load unknown"), claimStats([use])]),
-      h(".columns", h("div", taskPanel(tasks)), h("div", panel("Details", null, nodeFacts(found, use)), panel("Events", null, eventList(events)))),
+      h(".stats", use && [stat("Tasks", number(use.tasks), "running or starting"), claimStats([use])]),
+      h(".columns", h("div", h("div", use?.gpus && gpuPanel(use.gpus)), taskPanel(tasks)), h("div", panel("Details", null, nodeFacts(found, use)), panel("Events", null, eventList(events)))),
     ];
   }),
 });

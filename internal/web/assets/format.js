@@ -1,6 +1,6 @@
 export const number = new Intl.NumberFormat("en", { maximumFractionDigits: 1 }).format;
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
-export const percent = (share) => `${Math.round(100 * share)}%`;
+export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
 export const cores = (milli) => number(milli / 1000);
 export const share = ({ claimed, total }) => (total ? claimed / total : 0);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
@@ -16,6 +16,8 @@ export function duration(milliseconds) {
   const amount = milliseconds / size;
   return `${number(amount < 10 ? amount : Math.round(amount))} ${unit}`;
 }
+
+export const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }).format;
 
 export function ago(time) {
   const past = Date.now() - Date.parse(time);

@@ -1,28 +1,22 @@
 // The fleet as squares on one canvas, which stays quick with thousands of nodes.
 import { h } from "./dom.js";
-import { count, percent, share } from "./format.js";
+import { count } from "./format.js";
+import { describe } from "./nodes.js";
 import { heat } from "./parts.js";
 import { nodeHref } from "./route.js";
 
-const heatOf = (value) => `--heat-${heat(value)}`;
-const heatLegend = { "--heat-0": "0", "--heat-1": "≤25%", "--heat-2": "≤50%", "--heat-3": "≤75%", "--heat-4": "≤90%", "--heat-5": "more" };
+const unknown = "--unknown";
+const heatColours = { "--heat-0": "0", "--heat-1": "≤25%", "--heat-2": "≤50%", "--heat-3": "≤75%", "--heat-4": "≤90%", "--heat-5": "more" };
+const heatSteps = Object.keys(heatColours);
+const heatOf = (value) => (value == null ? unknown : heatSteps[heat(value)]);
 const trustColours = { discovered: "--heat-1", paired: "--heat-3", pinned: "--violet" };
 const livenessColours = { dead: "--bad", suspect: "--warn", unknown: "--quiet" };
 
-// memoryUsed is as the machine measures it, whatever its tasks claim.
-const memoryUsed = ({ memory, freeMemory }) => share({ claimed: Math.max(0, memory.total - freeMemory), total: memory.total });
-
-// measured says what a machine last reported of itself.
-export const measured = (node) =>
-  [node.load != null && `load ${percent(node.load)}`, node.freeMemory != null && `${percent(memoryUsed(node))} of memory used`].filter(Boolean);
-
 // Each way of colouring gives a node one colour, or one for each of its GPUs.
 export const colourings = {
-  cpu: { label: "CPU", of: (node) => [heatOf(share(node.milliCPU))] },
-  memory: { label: "Memory", of: (node) => [heatOf(share(node.memory))] },
-  gpu: { label: "GPUs", of: (node) => (node.gpus ?? []).map((gpu) => heatOf(gpu.claimed)) },
-  load: { label: "Load", of: (node) => (node.load == null ? [] : [heatOf(node.load)]) },
-  used: { label: "Memory used", of: (node) => (node.freeMemory == null ? [] : [heatOf(memoryUsed(node))]) },
+  cpu: { label: "CPU", of: (node, { cpu }) => [heatOf(cpu(node))] },
+  memory: { label: "Memory", of: (node, { memory }) => [heatOf(memory(node))] },
+  gpu: { label: "GPUs", of: (node, { gpu }) => node.gpus.map(gpu).map(heatOf), shows: (node) => node.gpus },
   trust: {
     label: "Trust",
     of: (node) => [trustColours[node.trust]],
@@ -30,22 +24,11 @@ export const colourings = {
   },
 };
 
-export function stateOf(node) {
-  if (node.liveness !== "alive" || !node.unschedulable) return node.liveness;
-  return { Draining: "draining", Drained: "drained", Expired: "drain expired" }[node.drain] ?? "cordoned";
-}
-
-function describe(node) {
-  const gpus = node.gpus && `GPUs ${node.gpus.map((gpu) => percent(gpu.claimed)).join(" ")}`;
-  const claims = [`claimed: CPU ${percent(share(node.milliCPU))}`, `memory ${percent(share(node.memory))}`, gpus].filter(Boolean).join(", ");
-  return [node.name, stateOf(node), node.trust, count(node.tasks, "task"), claims, ...measured(node)].join(" · ");
-}
-
 const targetHeight = 380;
 let grid = { columns: 1, pitch: 1 };
 let pointed = null; // the name of the node under the pointer or the keyboard's cursor
 
-export function fleetMap(nodes, colouring) {
+export function fleetMap(nodes, colouring, figures) {
   const cellAt = ({ offsetX, offsetY }) => {
     const column = Math.floor(offsetX / grid.pitch);
     return column < grid.columns ? nodes[Math.floor(offsetY / grid.pitch) * grid.columns + column] : null;
@@ -53,7 +36,7 @@ export function fleetMap(nodes, colouring) {
   const pointedIndex = () => nodes.findIndex((node) => node.name === pointed);
   const point = (canvas, node) => {
     pointed = node?.name;
-    mark(canvas.parentNode, nodes, pointedIndex());
+    mark(canvas.parentNode, nodes, pointedIndex(), figures);
   };
   const open = () => pointed && (location.hash = nodeHref(pointed));
   const onkeydown = (event) => {
@@ -69,20 +52,20 @@ export function fleetMap(nodes, colouring) {
     onpointerleave: (event) => point(event.target, null),
     onclick: (event) => (point(event.target, cellAt(event)), open()),
     onkeydown,
-    draw: (element) => paint(element, nodes, colouring),
+    draw: (element) => paint(element, nodes, colouring, figures),
   });
-  const legend = Object.entries({ ...(colouring.legend ?? heatLegend), "--warn": "suspect", "--bad": "dead" });
+  const legend = Object.entries({ ...(colouring.legend ?? heatColours), ...(figures.partial && !colouring.legend && { [unknown]: "not measured" }), "--warn": "suspect", "--bad": "dead" });
   const key = ([colour, label]) => h("span", h("i", { style: { "--colour": `var(${colour})` } }), label);
-  return h(".map", { draw: (element) => mark(element, nodes, pointedIndex()) }, canvas, h(".cursor"),
+  return h(".map", { draw: (element) => mark(element, nodes, pointedIndex(), figures) }, canvas, h(".cursor"),
     h("footer", h("output"), h(".legend", legend.map(key), h("span", h("i.slashed"), "cordoned"))));
 }
 
-function mark(map, nodes, index) {
+function mark(map, nodes, index, figures) {
   const cursor = map.querySelector(".cursor");
   cursor.hidden = index < 0;
   cursor.style.translate = `${(index % grid.columns) * grid.pitch}px ${Math.floor(index / grid.columns) * grid.pitch}px`;
   cursor.style.width = cursor.style.height = `${grid.size}px`;
-  map.querySelector("output").textContent = index < 0 ? "Point at a node for its figures." : describe(nodes[index]);
+  map.querySelector("output").textContent = index < 0 ? "Point at a node for its figures." : describe(nodes[index], figures);
 }
 
 // palette resolves colours such as light-dark(), which a canvas does not understand.
@@ -97,32 +80,48 @@ function palette(canvas) {
   };
 }
 
-function paint(canvas, nodes, colouring) {
-  const width = canvas.clientWidth;
+// painted is what the canvas shows. Most redraws of the page are for another feed.
+let painted = [];
+
+function paint(canvas, nodes, colouring, figures) {
+  const [width, colour] = [canvas.clientWidth, palette(canvas)];
+  const wanted = [canvas, nodes, colouring, figures, width, devicePixelRatio, colour("--ink")];
+  if (wanted.every((value, i) => value === painted[i])) return;
+  painted = wanted;
+
   const pitch = Math.max(8, Math.min(40, Math.floor(Math.sqrt((width * targetHeight) / nodes.length))));
-  const size = pitch - (pitch > 16 ? 3 : 1);
-  grid = { pitch, size, columns: Math.max(1, Math.floor(width / pitch)) };
+  grid = { pitch, size: pitch - Math.round(pitch / 8), columns: Math.max(1, Math.floor(width / pitch)) };
   const height = Math.ceil(nodes.length / grid.columns) * pitch;
   canvas.style.height = `${height}px`;
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
 
-  const [pen, colour] = [canvas.getContext("2d"), palette(canvas)];
+  const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
+  const cells = nodes.map((node, i) => ({ node, x: (i % grid.columns) * pitch, y: Math.floor(i / grid.columns) * pitch }));
+  const coloursOf = (node) => (node.liveness === "alive" ? colouring.of(node, figures) : [livenessColours[node.liveness]]);
+  // A change of colour costs more than a square.
+  for (const [name, squares] of Map.groupBy(cells.flatMap((cell) => divide(cell, coloursOf(cell.node))), (square) => square.name)) {
+    pen.fillStyle = colour(name);
+    for (const { x, y, width, height } of squares) pen.fillRect(x, y, width, height);
+  }
+  // Strokes repeat what matters most, for those who cannot tell the colours apart.
+  for (const { node, x, y } of cells) {
+    if (node.unschedulable || node.liveness === "dead") pen.moveTo(x, y + grid.size), pen.lineTo(x + grid.size, y);
+    if (node.liveness === "dead") pen.moveTo(x, y), pen.lineTo(x + grid.size, y + grid.size);
+  }
   pen.strokeStyle = colour("--ink");
-  nodes.forEach((node, i) => {
-    const [x, y] = [(i % grid.columns) * pitch, Math.floor(i / grid.columns) * pitch];
-    const colours = node.liveness === "alive" ? colouring.of(node) : [livenessColours[node.liveness]];
-    if (!colours.length) colours.push("--wash");
-    const across = Math.ceil(Math.sqrt(colours.length));
-    const [partWidth, partHeight] = [size / across, size / Math.ceil(colours.length / across)];
-    const seam = colours.length > 1 && pitch > 16 ? 1 : 0;
-    colours.forEach((name, j) => {
-      pen.fillStyle = colour(name);
-      pen.fillRect(x + (j % across) * partWidth, y + Math.floor(j / across) * partHeight, partWidth - seam, partHeight - seam);
-    });
-    // Strokes repeat what matters most, for those who cannot tell the colours apart.
-    if (node.unschedulable || node.liveness === "dead") pen.moveTo(x, y + size), pen.lineTo(x + size, y);
-    if (node.liveness === "dead") pen.moveTo(x, y), pen.lineTo(x + size, y + size);
-  });
   pen.stroke();
+}
+
+// divide shares a node's cell among its colours, on whole pixels.
+function divide({ x, y }, colours) {
+  const down = Math.floor(Math.sqrt(colours.length));
+  const across = Math.ceil(colours.length / down);
+  const seam = colours.length > 1 && grid.pitch > 28 ? 1 : 0;
+  const edge = (i, parts) => Math.round((i * (grid.size + seam)) / parts);
+  return colours.map((name, i) => {
+    const [column, row] = [i % across, Math.floor(i / across)];
+    const [left, top] = [edge(column, across), edge(row, down)];
+    return { name, x: x + left, y: y + top, width: edge(column + 1, across) - left - seam, height: edge(row + 1, down) - top - seam };
+  });
 }

@@ -2,8 +2,8 @@ import { commitItem, noCommits } from "./commits.js";
 import { h } from "./dom.js";
 import { claimStats, fleetPanel, nodesStat } from "./fleet.js";
 import { count, number } from "./format.js";
-import { badge, eventList, heading, loaded, panel, stat } from "./parts.js";
-import { section } from "./route.js";
+import { badge, choices, eventList, heading, loaded, panel, stat } from "./parts.js";
+import { route, section } from "./route.js";
 import { workloadTable } from "./workloads.js";
 
 function quorum({ leader, servers, failureTolerance }) {
@@ -39,5 +39,6 @@ export const overviewPage = () => ({
 export const eventsPage = () => ({
   title: "Events",
   feeds: ["events"],
-  render: ({ events }) => [heading("Events"), h("section.panel", eventList(events, { subjects: true }))],
+  scope: { type: route().params.type },
+  render: ({ events }) => [heading("Events", { tools: choices("type", { "": "All", Warning: "Warnings" }) }), h("section.panel", eventList(events, { subjects: true }))],
 });

@@ -1,6 +1,6 @@
 // The pieces that several pages share.
-import { h } from "./dom.js";
-import { ago, count, percent, sentence } from "./format.js";
+import { h, unchanging } from "./dom.js";
+import { ago, count, dateAndTime, percent, sentence } from "./format.js";
 import { adjust, here, nodeHref, route, workloadHref } from "./route.js";
 
 const tones = {
@@ -13,7 +13,7 @@ const tones = {
 export const toneOf = (word) => Object.keys(tones).find((tone) => tones[tone].includes(word));
 export const badge = (word) => h("span.badge", { class: toneOf(word) }, word);
 export const icon = (path) => h("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": "true" }, h("path", { d: path }));
-export const when = (time) => h("time.quiet", { datetime: time, title: new Date(time).toLocaleString() }, ago(time));
+export const when = (time) => h("time.quiet", { datetime: time, title: dateAndTime(new Date(time)) }, ago(time));
 export const button = (label, onclick, kind) => h("button", { type: "button", onclick, class: kind, key: label }, label);
 // prose sets the commands that a message quotes as code.
 const prose = (text) => (typeof text === "string" ? text.split(/`(berth [^`]+)`/).map((part, i) => (i % 2 ? h("code", part) : part)) : text);
@@ -30,10 +30,11 @@ export function heading(title, { above, beside, tools } = {}) {
 }
 
 // heat is the step, from 0 to 5, of a share's colour.
-export const heat = (share) => [0, 0.25, 0.5, 0.75, 0.9].filter((step) => share > step).length;
+const heatLimits = [0, 0.25, 0.5, 0.75, 0.9];
+export const heat = (share) => 1 + heatLimits.findLastIndex((limit) => share > limit);
 
 export function meter(share, tone = `heat-${Math.max(3, heat(share))}`) {
-  return h("span.meter", { role: "img", "aria-label": percent(share), class: tone, style: { "--share": Math.min(1, share) } });
+  return h("span.meter", { role: "img", "aria-label": percent(share), class: tone, style: { "--share": Math.min(1, share ?? 0) } });
 }
 
 // loaded shows a feed's data, or why there is none.
@@ -45,11 +46,18 @@ export function loaded(feed, show) {
   return empty(titles[feed.error.code] ?? "This could not be loaded", sentence(feed.error.message));
 }
 
+// A longer table has columns of set widths, so that the browser can pass over the rows that are out of sight.
+const maxFittedRows = 50;
+const widths = { Status: "116px", Phase: "116px", Name: "minmax(140px, 3fr)", Task: "minmax(150px, 2fr)", Detail: "minmax(130px, 2fr)", Ready: "200px", Attempt: "72px", Age: "72px" };
+
 // table takes, for each column's title, a function that gives a row's cell. A column that is false is left out.
+// A cell may depend on its row and on the address only.
 export function table(rows, columns, rowProps = () => ({})) {
   const shown = Object.entries(columns).filter(([, cell]) => cell);
-  const body = rows.map((row) => h("tr", rowProps(row), shown.map(([, cell]) => h("td", [cell(row)]))));
-  return h(".scroll", h("table", h("thead", h("tr", shown.map(([title]) => h("th", title)))), h("tbody", body)));
+  const context = [route().hash, ...shown.map(([title]) => title)].join();
+  const body = rows.map((row) => unchanging("tr", rowProps(row), context + JSON.stringify(row), () => shown.map(([, cell]) => h("td", [cell(row)]))));
+  const style = { "--columns": shown.map(([title]) => widths[title] ?? "minmax(96px, 1fr)").join(" ") };
+  return h(".scroll", h("table", { class: rows.length > maxFittedRows && "long", style }, h("thead", h("tr", shown.map(([title]) => h("th", title)))), h("tbody", body)));
 }
 
 export const rowLink = (target, text) => h("a.name", { href: target, "data-row": "" }, text);
@@ -61,11 +69,14 @@ export function more(page) {
   return h("footer.more", `The first ${count(page.items.length, "row")}. `, further);
 }
 
-// choices is a row of links, each of which sets a parameter. The first is the default.
+// chosen is the key of options that a parameter names, or else the first.
+export const chosen = (param, options) => (Object.hasOwn(options, route().params[param]) ? route().params[param] : Object.keys(options)[0]);
+
+// choices is a row of links, each of which sets a parameter. An option is its label, or has one.
 export function choices(param, options) {
-  const current = route().params[param] ?? Object.keys(options)[0];
-  const option = ([value, label]) => h("a", { href: here({ [param]: value }), "aria-current": value === current && "true" }, label);
-  return h("nav.choices", { "aria-label": param }, Object.entries(options).map(option));
+  const current = chosen(param, options);
+  const link = ([value, named]) => h("a", { href: here({ [param]: value }), "aria-current": value === current && "true" }, named.label ?? named);
+  return h("nav.choices", { "aria-label": param }, Object.entries(options).map(link));
 }
 
 export function search(what) {

@@ -3,11 +3,19 @@ import { queryOf, session } from "./api.js";
 
 export const everyNamespace = "*";
 
+// Each link of a long table asks for the route.
+let parsed = {};
+
 export function route() {
-  const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
+  if (parsed.hash !== location.hash) parsed = parse(location.hash);
+  return parsed;
+}
+
+function parse(hash) {
+  const [path, query] = hash.replace(/^#\/?/, "").split("?");
   // The parser of queries, unlike decodeURIComponent, accepts any text.
   const parts = path.split("/").filter(Boolean).map((part) => new URLSearchParams(`p=${part}`).get("p"));
-  return { parts, params: Object.fromEntries(new URLSearchParams(query)) };
+  return { hash, parts, params: Object.fromEntries(new URLSearchParams(query)) };
 }
 
 export function href(parts, params = {}) {

@@ -19,7 +19,8 @@ export function workloadTable(feed, { brief } = {}) {
     Namespace: chosenNamespace() === everyNamespace && ((row) => row.Namespace),
     Status: (row) => badge(row.Status),
     Ready: readiness,
-    Mode: (row) => row.Mode,
+    "Up to date": (row) => (row.Mode === "Batch" ? "-" : number(row.Updated)),
+    Mode: full((row) => row.Mode),
     CPU: full((row) => row.CPU),
     Memory: full((row) => row.Memory),
     GPU: full((row) => row.GPU),
@@ -63,12 +64,12 @@ function shortfall(waiting) {
   ];
   const columns = {
     Constraint: (c) => h("code", c.constraint),
-    "Fails on": (c) => h("span.progress", meter(c.nodes / waiting.nodes, "warn"), `${number(c.nodes)} of ${number(waiting.nodes)}`),
+    "Fails on": ({ nodes, all }) => h("span.progress", meter(nodes / all, "warn"), `${number(nodes)} of ${number(all)}`),
     Nodes: examples,
   };
   const causes = [waiting.nearestMiss && `Nearest miss: ${waiting.nearestMiss}`, waiting.note, !waiting.nodes && "there are no nodes"];
   return panel(`Why no node takes ${count(waiting.tasks, "task")}`, null,
-    waiting.constraints && table(waiting.constraints, columns), h("footer.more", causes.filter(Boolean).map(sentence).join(" ")));
+    waiting.constraints && table(waiting.constraints.map((c) => ({ ...c, all: waiting.nodes })), columns), h("footer.more", causes.filter(Boolean).map(sentence).join(" ")));
 }
 
 function placement(why) {
