@@ -26,6 +26,8 @@ func TestLimitsOnObjects(t *testing.T) {
 	}{
 		{KindWorkload, "metadata: {name: %s}", text, MaxWorkloadName},
 		{KindWorkload, "metadata: {labels: {%s}}", each("a%d: b"), MaxEntries},
+		{KindWorkload, "metadata: {finalizers: [%s]}", each("a/b%d"), MaxEntries},
+		{KindWorkload, "metadata: {ownerReferences: [%s]}", each("{apiVersion: a/v1, kind: A, name: a, uid: u%d}"), MaxEntries},
 		{KindWorkload, "spec: {replicas: %s}", number, MaxReplicas},
 		{KindWorkload, "spec: {replicas: %s, placement: {gang: true}}", number, MaxGangReplicas},
 		{KindWorkload, "spec: {command: [%s]}", each("a%d"), MaxArguments},

@@ -113,7 +113,9 @@ func Validate(obj Object) field.ErrorList {
 func (c *checker) metadata(obj Object, kind Kind, name apivalidation.ValidateNameFunc) {
 	if obj.GetName() == "" {
 		c.required(metadataPath.Child("name"), "give the "+string(kind)+" a name")
-	} else if c.entries(metadataPath.Child("labels"), len(obj.GetLabels()), MaxEntries) {
+	} else if c.entries(metadataPath.Child("labels"), len(obj.GetLabels()), MaxEntries) &&
+		c.entries(metadataPath.Child("finalizers"), len(obj.GetFinalizers()), MaxEntries) &&
+		c.entries(metadataPath.Child("ownerReferences"), len(obj.GetOwnerReferences()), MaxEntries) {
 		c.add(apivalidation.ValidateObjectMetaAccessor(obj, kind.Resource().Namespaced, name, metadataPath)...)
 	}
 }

@@ -54,6 +54,9 @@ func (s eventStore) put(obj api.Object, old fsm.Record, _ bool) (result fsm.Resu
 	if event.Size() > maxEventSize {
 		return result, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("an event may have %d bytes", maxEventSize))
 	}
+	if err := checkReadable(event); err != nil {
+		return result, err
+	}
 	var replaces *api.Event
 	if old != nil {
 		replaces = old.(whole).object.(*api.Event)

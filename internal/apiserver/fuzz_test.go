@@ -21,6 +21,9 @@ func FuzzRequest(f *testing.F) {
 	f.Add(uint8(6), workloads+"/web", "", `[{"op":"copy","from":"/spec/command/0","path":"/spec/command/-"}]`)
 	f.Add(uint8(7), workloads+"/web", "", `{"metadata":{"finalizers":["a/b"]},"$patch":"merge"}`)
 	f.Add(uint8(8), workloads+"/web", "fieldManager=a&force=true", workload("web", "", `,"resources":{"ports":[{"name":"a"}]}`))
+	f.Add(uint8(1), secrets, "fieldManager=a", `{"metadata":{"name":"s","managedFields":[{"manager":"m","operation":"Update","apiVersion":"v1","fieldsType":"FieldsV1","fieldsV1":{"f:type":{}},"time":"2020-01-01T00:00:00Z"}]},"stringData":{"a":"b"}}`)
+	f.Add(uint8(1), events, "", `{"metadata":{"name":"e"},"lastTimestamp":"2020-01-01T00:00:00Z"}`)
+	f.Add(uint8(6), workloads+"/web", "", `[{"op":"test","path":"/spec/command","value":[null]}]`)
 	f.Fuzz(func(t *testing.T, kind uint8, path, query, body string) {
 		c, request := newCaller(t), requests[int(kind)%len(requests)]
 		if values, _ := url.ParseQuery(query); values.Has("watch") || values.Has("resourceVersion") {

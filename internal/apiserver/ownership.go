@@ -105,6 +105,10 @@ func (c *call) serverSideApply(live api.Object, p patch) (api.Object, error) {
 	if kind := c.resource.GroupVersionKind(); config.GroupVersionKind() != kind {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the patch must have kind %s and apiVersion %s", kind.Kind, kind.GroupVersion()))
 	}
+	// The library refuses them too, but it would log those that are malformed, and then ignore them.
+	if metadata, _ := config.Object["metadata"].(map[string]any); metadata["managedFields"] != nil {
+		return nil, apierrors.NewBadRequest("metadata.managedFields must be nil")
+	}
 	manager, _ := c.managerName()
 	if merged := c.applySameFields(fields, before, config, manager); merged != nil {
 		return c.objectOf(merged)

@@ -23,6 +23,10 @@ import (
 
 const maxPatchOperations = 10_000
 
+// maxPatchList bounds each list in the kinds of patch whose time is not linear: a strategic
+// merge compares every pair of items, and each operation of a JSON patch may shift them all.
+var maxPatchList = map[types.PatchType]int{types.StrategicMergePatchType: api.MaxEntries, types.JSONPatchType: api.MaxArguments}
+
 func init() {
 	// The library's only setting for it. Without one, each "copy" can double the object.
 	jsonpatch.AccumulatedCopySizeLimit = MaxBody
@@ -74,9 +78,28 @@ func (c *call) readPatch() (p patch, err error) {
 		return p, c.malformed(errors.New("the patch must be an object"))
 	}
 	var generic any
-	err = c.decodeJSON(p.data, &generic) // also for its limits and its duplicate fields
+	if err := c.decodeJSON(p.data, &generic); err != nil { // also for its limits and its duplicate fields
+		return p, err
+	}
+	if limit, bounded := maxPatchList[p.kind]; bounded && longestList(generic) > limit {
+		return p, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d items for each list in this kind of patch", limit))
+	}
 	p.members, _ = generic.(map[string]any)
-	return p, err
+	return p, nil
+}
+
+func longestList(decoded any) (longest int) {
+	switch decoded := decoded.(type) {
+	case map[string]any:
+		for _, member := range decoded {
+			longest = max(longest, longestList(member))
+		}
+	case []any:
+		for _, item := range decoded {
+			longest = max(longest, len(decoded), longestList(item))
+		}
+	}
+	return longest
 }
 
 func (c *call) patch() error {
@@ -102,20 +125,10 @@ func (c *call) applyPatch(p patch, original, into typed, kind schema.GroupVersio
 	if err != nil {
 		return err
 	}
-	switch p.kind {
-	case types.JSONPatchType:
-		if data, err = c.applyJSONPatch(data, p.data); err != nil {
-			return err
-		}
-	case types.StrategicMergePatchType:
-		data, err = strategicpatch.StrategicMergePatch(data, p.data, into)
-	default:
-		data, err = jsonpatch.MergePatch(data, p.data)
+	if data, err = c.patchJSON(p, data, into); err != nil {
+		return err
 	}
-	switch {
-	case err != nil:
-		return c.malformed(err)
-	case len(data) > MaxBody:
+	if len(data) > MaxBody {
 		return ErrTooLarge
 	}
 	if err = c.decodeJSON(data, into); err == nil {
@@ -126,6 +139,28 @@ func (c *call) applyPatch(p patch, original, into typed, kind schema.GroupVersio
 		return c.invalid(field.ErrorList{field.Invalid(field.NewPath("patch"), field.OmitValueType{}, err.Error())})
 	}
 	return err
+}
+
+// patchJSON takes the rules of a strategic merge from the type of model.
+func (c *call) patchJSON(p patch, original []byte, model typed) (patched []byte, err error) {
+	// Both libraries panic at some patches, such as a test against [null], or a map where a list's key belongs.
+	defer func() {
+		if recover() != nil {
+			err = Refusal(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch cannot be applied: one of its values has the wrong type")
+		}
+	}()
+	switch p.kind {
+	case types.JSONPatchType:
+		return c.applyJSONPatch(original, p.data)
+	case types.StrategicMergePatchType:
+		patched, err = strategicpatch.StrategicMergePatch(original, p.data, model)
+	default:
+		patched, err = jsonpatch.MergePatch(original, p.data)
+	}
+	if err != nil {
+		return nil, c.malformed(err)
+	}
+	return patched, nil
 }
 
 func (c *call) applyJSONPatch(original, patch []byte) ([]byte, error) {

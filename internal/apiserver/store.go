@@ -50,6 +50,14 @@ func expired(revision uint64) error {
 	return apierrors.NewResourceExpired(fmt.Sprintf("resource version %d is no longer available; list again", revision))
 }
 
+// checkReadable is for what the fsm does not decode as it stores it. One object that cannot be read fails every list.
+func checkReadable[T any](value *T) error {
+	if data, err := json.Marshal(value, unordered); err != nil || json.Unmarshal(data, new(T)) != nil {
+		return apierrors.NewBadRequest("the object has a value that could not be read back, such as a time after the year 9999")
+	}
+	return nil
+}
+
 type replicated struct{ *call }
 
 func (s replicated) snapshot() snapshot { return s.cluster.State().View() }
@@ -68,6 +76,9 @@ func (s replicated) put(obj api.Object, old fsm.Record, exact bool) (fsm.Result,
 	}
 	put := fsm.NewPut(obj)
 	if secret, ok := obj.(*api.Secret); ok {
+		if err := checkReadable(&secret.ObjectMeta); err != nil {
+			return fsm.Result{}, err
+		}
 		plain, err := json.Marshal(secret, encoding)
 		if err != nil {
 			return fsm.Result{}, s.malformed(err)

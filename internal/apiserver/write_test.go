@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
 	"berth.dev/berth/internal/apitest"
@@ -38,10 +39,11 @@ func TestCreate(t *testing.T) {
 func TestBadRequestsChangeNothing(t *testing.T) {
 	c := newCaller(t)
 	c.AddNode("n1")
-	c.create("web", "", "")
+	c.create("web", `,"ownerReferences":[{"apiVersion":"x/v1","kind":"Other","name":"o","uid":"1"}]`, "")
 	before := c.State().View().Revision()
 	nested := strings.Repeat("[", 100) + strings.Repeat("]", 100)
 	aliases := "a: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1000) + "]"
+	list := func(items int) string { return "[" + strings.Repeat(`"a/b",`, items-1) + `"a/b"]` }
 	const frame = `{"apiVersion":"berth.dev/v1","kind":"Workload","spec":{"files":{"a":"%s"}}}`
 	nearlyTooLarge := fmt.Sprintf(frame, strings.Repeat("x", apiserver.MaxBody-len(frame)))
 	copies := `[{"op":"add","path":"/x","value":["` + strings.Repeat("x", 1000) + `"]}` + strings.Repeat(`,{"op":"copy","from":"/x","path":"/x/-"}`, 40) + "]"
@@ -71,6 +73,12 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		"many objects":        {"POST " + commits, `{"spec":{"workloads":[` + strings.Repeat("{},", 200_000) + "{}]}}", "", 413, "objects"},
 		"copies":              {"PATCH " + workloads + "/web", copies, jsonPatch, 422, "limit"},
 		"failed test":         {"PATCH " + workloads + "/web", `[{"op":"test","path":"/spec/replicas","value":5}]`, jsonPatch, 422, ""},
+		"test against null":   {"PATCH " + workloads + "/web", `[{"op":"test","path":"/spec/command","value":[null]}]`, jsonPatch, 422, "cannot be applied"},
+		"map as a merge key":  {"PATCH " + workloads + "/web", `{"metadata":{"ownerReferences":[{"uid":{}},{"uid":{}}]}}`, strategic, 422, "cannot be applied"},
+		"long list to merge":  {"PATCH " + workloads + "/web", `{"metadata":{"finalizers":` + list(api.MaxEntries+1) + `}}`, strategic, 413, "1024"},
+		"long list to shift":  {"PATCH " + workloads + "/web", `[{"op":"add","path":"/x","value":` + list(api.MaxArguments+1) + `}]`, jsonPatch, 413, "16384"},
+		"many finalizers":     {"PATCH " + workloads + "/web", `{"metadata":{"finalizers":` + list(api.MaxEntries+1) + `}}`, merge, 422, "metadata.finalizers"},
+		"owners in an apply":  {"PATCH " + workloads + "/web?fieldManager=a", workload("web", `,"managedFields":["text"]`, ""), apply, 400, "managedFields must be nil"},
 		"rename":              {"PATCH " + workloads + "/web", `{"metadata":{"name":"b"}}`, merge, 400, "name"},
 		"stale patch":         {"PATCH " + workloads + "/web", `{"metadata":{"resourceVersion":"1"}}`, merge, 409, "modified"},
 		"patch type":          {"PATCH " + workloads + "/web", `{}`, "", 415, "merge-patch"},
@@ -95,6 +103,23 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	if after := c.State().View().Revision(); after != before {
 		t.Errorf("the revision went from %d to %d", before, after)
 	}
+}
+
+// One such object would fail every list that has it, for every user.
+func TestWhatCouldNotBeReadBackIsNotStored(t *testing.T) {
+	const late = `"9999-12-31T23:59:59-23:00"` // in UTC, its year has five digits
+	c := newCaller(t)
+	for _, path := range []string{secrets, events, workloads} {
+		c.do("POST "+path, `{"metadata":{"name":"a"},"spec":{"command":["a"]}}`).is(201)
+		owner := `{"manager":"m","operation":"Update","apiVersion":"v1","fieldsType":"FieldsV1","fieldsV1":{"f:type":{}},"time":` + late + `}`
+		if got := c.do("PATCH "+path+"/a", `{"metadata":{"managedFields":[`+owner+`]}}`, merge); got.code >= 500 {
+			t.Errorf("%s: %s", path, got.text)
+		}
+		if text := c.get(path).text; strings.Contains(text, "10000-") {
+			t.Errorf("no client can read %s", text)
+		}
+	}
+	c.do("PATCH "+events+"/a", `{"lastTimestamp":`+late+`}`, merge).is(400)
 }
 
 func TestReplaceAndPatch(t *testing.T) {
