@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strconv"
 	"strings"
 	"testing"
@@ -62,6 +63,16 @@ func TestSelectors(t *testing.T) {
 	}
 	c.get(group+"/namespaces/other/tasks?fieldSelector=spec.node%3Dn1").has("items", "[]")
 	c.do("GET "+workloads+"?fieldSelector=spec.node%3Dn1", "").is(400).mentions("metadata.name")
+}
+
+// To list them all would take time in the square of their number.
+func TestOnlyTheFirstBadValueOfASelectorIsNamed(t *testing.T) {
+	c := newCaller(t)
+	c.get(workloads + "?labelSelector=" + url.QueryEscape("example.com/a in ( b , c,),d notin (e),f/g"))
+	refused := c.do("GET "+workloads+"?labelSelector="+url.QueryEscape("a in (b),c in (d, -first, -second)"), "").is(400).mentions("-first")
+	if strings.Contains(refused.text, "-second") {
+		t.Error(refused.text)
+	}
 }
 
 func TestPagesComeFromOneSnapshot(t *testing.T) {

@@ -114,6 +114,9 @@ func (c *call) selection() (*selection, error) {
 	if len(c.query.Get("labelSelector")) > maxSelector || len(c.query.Get("fieldSelector")) > maxSelector {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("a selector may have at most %d bytes", maxSelector))
 	}
+	if err := checkValueSets(c.query.Get("labelSelector")); err != nil {
+		return nil, err
+	}
 	s := &selection{server: c.Server, kind: c.resource.Kind, namespace: c.namespace}
 	s.LabelSelector, s.FieldSelector = labels.Everything(), fields.Everything()
 	if err := c.decodeOptions(&s.ListOptions); err != nil {
@@ -132,6 +135,19 @@ func (c *call) selection() (*selection, error) {
 		s.terms = append(s.terms, fieldTerm{getters[term.Field], term.Value, term.Operator != operator.NotEquals})
 	}
 	return s, nil
+}
+
+// checkValueSets stops at the first bad value in parentheses. The library's error has them all, and takes time in the square of their number.
+func checkValueSets(labelSelector string) error {
+	for _, opened := range strings.Split(labelSelector, "(")[1:] {
+		set, _, _ := strings.Cut(opened, ")")
+		for value := range strings.SplitSeq(set, ",") {
+			if faults := validation.IsValidLabelValue(strings.TrimSpace(value)); len(faults) > 0 {
+				return apierrors.NewBadRequest(fmt.Sprintf("the selector's value %.100q is not valid: %s", value, faults[0]))
+			}
+		}
+	}
+	return nil
 }
 
 // pick returns the record, revealed, if it is selected. Otherwise, and for nil, it returns nil.
