@@ -2,17 +2,27 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"iter"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"berth.dev/berth/api"
 )
 
+// FewWorkloads is how many workloads are best watched one by one, at a cost that does not grow with their namespace.
+const FewWorkloads = 8
+
+// widenAfter is how long a revert may outlast the workloads that it changes, before the rest of its namespace is followed.
+const widenAfter = time.Second
+
 // CommitProgress is the state of a Commit and of the workloads that it waits for.
 type CommitProgress struct {
 	Commit *api.Commit
-	// Workloads has, by name, those in its plan. It is empty until the Commit is
-	// Committed and all have been read, and is valid only during the call that receives it.
+	// Workloads has, by name, those in its plan, with their planned specs. Of a revert it has those that change, and
+	// the rest of the namespace if that holds it up. It is empty until the Commit is Committed and all have
+	// been read, and is valid only during the call that receives it.
 	Workloads map[string]*api.Workload
 }
 
@@ -22,7 +32,14 @@ func (c *Client) Commit(ctx context.Context, plan *api.Commit, options ...Option
 	if plan.Name == "" {
 		plan.Name = "commit-" + randomID()
 	}
-	return c.Create(ctx, plan, options...)
+	stored, err := c.Create(ctx, plan, append(slices.Clip(options), omitSpec)...)
+	if err != nil {
+		return nil, err
+	}
+	stored.Spec = plan.Spec
+	stored.Spec.Workloads = slices.Clone(plan.Spec.Workloads)
+	api.Default(stored)
+	return stored, nil
 }
 
 // AwaitCommit follows a stored Commit to a finished phase, of which Aborted is one. It calls
@@ -31,120 +48,116 @@ func (c *Client) Commit(ctx context.Context, plan *api.Commit, options ...Option
 func (c *Client) AwaitCommit(ctx context.Context, commit *api.Commit, progress func(CommitProgress) error) (*api.Commit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	state, seen, unsynced := CommitProgress{Commit: commit}, map[string]*api.Workload{}, 0
 	var commits <-chan item[*api.Commit]
-	var workloads <-chan item[*api.Workload]
 	if !commit.Status.Phase.Finished() {
-		commits = pump(ctx, c.follow[api.Commit](ctx, commit.Namespace, commit.Name))
+		commits = pump(ctx, c.follow[api.Commit](ctx, commit.Namespace, commit.Name, ListOptions{omitSpec: true}))
 	}
+	workloads := new(followed)
 	for {
+		finished := commit.Status.Phase.Finished()
 		// A burst of changes makes one call.
-		if progress != nil && (len(workloads) == 0 || state.Commit.Status.Phase.Finished()) {
-			if err := progress(state); err != nil {
-				return state.Commit, err
+		if progress != nil && (len(workloads.changes) == 0 || finished) {
+			if err := progress(CommitProgress{commit, workloads.synced}); err != nil {
+				return commit, err
 			}
 		}
-		if state.Commit.Status.Phase.Finished() {
-			return state.Commit, nil
+		if finished {
+			return commit, nil
 		}
-		if progress != nil && workloads == nil && state.Commit.Status.Phase == api.CommitActivating {
-			watches := c.followWorkloads(ctx, commit)
-			workloads, unsynced = pump(ctx, watches...), len(watches)
+		if progress != nil && workloads.changes == nil && commit.Status.Phase == api.CommitActivating {
+			workloads = c.followWorkloads(ctx, commit, false)
 		}
 		select {
 		case next := <-commits:
 			if next.err != nil {
-				return state.Commit, next.err
+				return commit, next.err
 			}
-			state.Commit = next.value
-		case next := <-workloads:
+			next.value.Spec, commit = commit.Spec, next.value
+		case next := <-workloads.changes:
 			if next.err != nil {
-				return state.Commit, next.err
+				return commit, next.err
 			}
-			if next.value != nil {
-				seen[next.value.Name] = next.value
-			} else if unsynced--; unsynced == 0 {
-				state.Workloads = seen
-			}
+			workloads.note(next.value)
+		case <-workloads.widen():
+			workloads.stop()
+			workloads = c.followWorkloads(ctx, commit, true)
 		case <-ctx.Done():
-			return state.Commit, ctx.Err()
+			return commit, ctx.Err()
 		}
 	}
 }
 
-// FewWorkloads is how many workloads are best watched one by one, at a cost that does not grow with their namespace.
-const FewWorkloads = 8
+// followed is the workloads that a Commit waits for, as their watches tell.
+type followed struct {
+	// changes has each state of each workload, and nil from each watch when it has caught up.
+	changes  <-chan item[*api.Workload]
+	stop     context.CancelFunc
+	unsynced int
+	// synced is seen, once every watch has caught up.
+	seen, synced map[string]*api.Workload
+	// partial says that the Commit waits for other workloads too.
+	partial bool
+}
 
-// followWorkloads returns sequences that yield each state of the workloads in a plan, and nil when they have caught up.
-func (c *Client) followWorkloads(ctx context.Context, plan *api.Commit) (sequences []iter.Seq2[*api.Workload, error]) {
-	names, all := map[string]bool{}, plan.Spec.Revert != nil
-	watch := func(options ListOptions) iter.Seq2[*api.Workload, error] {
-		return func(yield func(*api.Workload, error) bool) {
-			for event, err := range c.Watch[api.Workload](ctx, plan.Namespace, patiently(options)) {
-				wanted := err != nil || event.Type == Synced || (event.Type == Added || event.Type == Modified) && (all || names[event.Object.Name])
-				if wanted && !yield(event.Object, err) {
+func (f *followed) note(workload *api.Workload) {
+	if workload != nil {
+		f.seen[workload.Name] = workload
+	} else if f.unsynced--; f.unsynced == 0 {
+		f.synced = f.seen
+	}
+}
+
+// widen fires if nothing happens for a while, although none of these workloads holds the Commit up.
+func (f *followed) widen() <-chan time.Time {
+	if !f.partial || f.unsynced > 0 {
+		return nil
+	}
+	for _, w := range f.seen {
+		if w.Spec.Mode != api.ModeBatch && !meta.IsStatusConditionTrue(w.Status.Conditions, api.ConditionReady) {
+			return nil
+		}
+	}
+	return time.After(widenAfter)
+}
+
+// followWorkloads watches the workloads of a plan. A revert plans the whole namespace, but unless
+// whole is set, only those that it changes are watched if they are few.
+func (c *Client) followWorkloads(ctx context.Context, commit *api.Commit, whole bool) *followed {
+	planned, reverts := map[string]*api.WorkloadSpec{}, commit.Spec.Revert != nil
+	var names []string
+	for i, w := range commit.Spec.Workloads {
+		planned[w.Name], names = &commit.Spec.Workloads[i].Spec, append(names, w.Name)
+	}
+	for _, change := range commit.Status.Changes {
+		if reverts && change.Action != api.ActionDelete {
+			names = append(names, change.Workload)
+		}
+	}
+	selections := []ListOptions{{}}
+	if whole = whole || len(names) > FewWorkloads; !whole {
+		selections = nil
+		for _, name := range names {
+			selections = append(selections, Named(name))
+		}
+	}
+	ctx, stop := context.WithCancel(ctx)
+	var watches []iter.Seq2[*api.Workload, error]
+	for _, options := range selections {
+		options.patient, options.omitSpec = true, !reverts
+		watches = append(watches, func(yield func(*api.Workload, error) bool) {
+			for event, err := range c.Watch[api.Workload](ctx, commit.Namespace, options) {
+				w := event.Object
+				if event.Type == Deleted || w != nil && !reverts && planned[w.Name] == nil {
+					continue
+				}
+				if w != nil && !reverts {
+					w.Spec = *planned[w.Name]
+				}
+				if !yield(w, err) {
 					return
 				}
 			}
-		}
+		})
 	}
-	for _, w := range plan.Spec.Workloads {
-		names[w.Name] = true
-	}
-	if all || len(names) > FewWorkloads {
-		return append(sequences, watch(ListOptions{}))
-	}
-	for name := range names {
-		sequences = append(sequences, watch(Named(name)))
-	}
-	return sequences
-}
-
-// follow yields each state of one object, and ends with an error when it is gone.
-func (c *Client) follow[T Resource](ctx context.Context, namespace, name string) iter.Seq2[*T, error] {
-	return func(yield func(*T, error) bool) {
-		exists := false
-		for event, err := range c.Watch[T](ctx, namespace, patiently(Named(name))) {
-			if err == nil && (event.Type == Deleted || event.Type == Synced && !exists) {
-				err = fmt.Errorf("%s %q was deleted", kindFor[T]().Resource().Singular(), name)
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			exists = true
-			if event.Type != Synced && !yield(event.Object, nil) {
-				return
-			}
-		}
-	}
-}
-
-// patiently is for work that the cluster has accepted, and goes on with after an outage.
-func patiently(options ListOptions) ListOptions {
-	options.patient = true
-	return options
-}
-
-type item[T any] struct {
-	value T
-	err   error
-}
-
-// pump runs sequences in the background, until ctx ends.
-func pump[T any](ctx context.Context, sequences ...iter.Seq2[T, error]) <-chan item[T] {
-	const burst = 256
-	items := make(chan item[T], burst)
-	for _, sequence := range sequences {
-		go func() {
-			for value, err := range sequence {
-				select {
-				case items <- item[T]{value, err}:
-				case <-ctx.Done():
-					return
-				}
-			}
-		}()
-	}
-	return items
+	return &followed{changes: pump(ctx, watches...), stop: stop, unsynced: len(watches), seen: map[string]*api.Workload{}, partial: reverts && !whole}
 }

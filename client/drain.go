@@ -34,7 +34,7 @@ func (c *Client) StartDrain(ctx context.Context, node string, drain api.Drain, o
 // AwaitDrain waits until a node's latest drain has emptied it. It calls progress,
 // if that is not nil, after each change. The latest status is returned with an error too.
 func (c *Client) AwaitDrain(ctx context.Context, node string, progress func(api.DrainStatus)) (latest api.DrainStatus, err error) {
-	for current, err := range c.follow[api.Node](ctx, "", node) {
+	for current, err := range c.follow[api.Node](ctx, "", node, ListOptions{}) {
 		if err != nil {
 			return latest, err
 		}

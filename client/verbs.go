@@ -46,8 +46,10 @@ type ListOptions struct {
 	// A watch starts after the version given.
 	ResourceVersion string
 
-	// patient makes a watch wait for the cluster at its start too.
+	// patient makes a watch wait for the cluster at its start too. It is for work that the cluster has accepted.
 	patient bool
+	// omitSpec leaves out the specs of Commits and Workloads, which may be large.
+	omitSpec bool
 }
 
 func (o ListOptions) query() url.Values {
@@ -59,6 +61,9 @@ func (o ListOptions) query() url.Values {
 		if value != "" {
 			query.Set(name, value)
 		}
+	}
+	if o.omitSpec {
+		query.Set(omitSpec.name, omitSpec.value)
 	}
 	if o.Limit > 0 {
 		query.Set("limit", strconv.FormatInt(o.Limit, 10))
@@ -82,6 +87,8 @@ func FieldManager(name string) Option { return Option{"fieldManager", name} }
 
 // Force lets a server-side apply take fields from their owners.
 func Force() Option { return Option{"force", "true"} }
+
+var omitSpec = Option{"omitSpec", "true"}
 
 func writeQuery(options []Option) url.Values {
 	query := url.Values{"fieldValidation": {metav1.FieldValidationStrict}}

@@ -103,6 +103,9 @@ func (c *call) previewCommit() error {
 	if err := c.admit(plan, nil); err != nil {
 		return err
 	}
+	if err := c.cluster.State().View().CheckCaps(plan); err != nil {
+		return err
+	}
 	preview, err := leader.PreviewCommit(c.r.Context(), fsm.Unstored(plan), request.NewSecrets)
 	if err != nil {
 		return err

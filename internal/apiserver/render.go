@@ -30,8 +30,23 @@ type tableRow struct {
 	Object any      `json:"object"`
 }
 
+// omitsSpec is for a caller that has the spec of a Commit or Workload already, and follows its status.
+func (c *call) omitsSpec() bool { return c.query.Get("omitSpec") == "true" }
+
 // show returns a revealed record as callers see it.
 func (c *call) show(record fsm.Record) api.Object {
+	if c.omitsSpec() {
+		switch record := record.(type) {
+		case *fsm.Commit:
+			bare := *record
+			bare.Body = []byte("{}")
+			return bare.Object()
+		case *fsm.Workload:
+			bare := record.Object().(*api.Workload)
+			bare.Spec = api.WorkloadSpec{}
+			return bare
+		}
+	}
 	obj := record.Object()
 	if node, ok := obj.(*api.Node); ok {
 		if leader := c.cluster.Leader(); leader != nil {
@@ -113,7 +128,7 @@ const maxCachedSize = 16 << 10
 func (c *call) encodeChanged(record fsm.Record, revision uint64) (jsontext.Value, error) {
 	// Nodes and tables change with no revision, and Secrets are not kept open.
 	_, isWhole := record.(whole)
-	shared := c.form == asObject && !isWhole && c.resource.Kind != api.KindNode
+	shared := c.form == asObject && !isWhole && c.resource.Kind != api.KindNode && !c.omitsSpec()
 	slot := &c.encoded[revision%uint64(len(c.encoded))]
 	if cached := slot.Load(); shared && cached != nil && cached.record == record {
 		return cached.data, nil

@@ -52,7 +52,7 @@ func (a *app) apply(ctx context.Context, c *client.Client, documents []manifest.
 	if dryRun || len(documents) > 1 {
 		results, err := rehearse(ctx, c, documents)
 		if err != nil {
-			return fmt.Errorf("%w\nNothing was changed", err)
+			return nothingChanged(err)
 		}
 		if dryRun {
 			for i, d := range documents {

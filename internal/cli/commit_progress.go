@@ -33,8 +33,11 @@ func (f *releaseFailure) Error() string { return f.workload + ": " + f.cause }
 
 // release follows the workloads that a commit changes, and their failing tasks.
 type release struct {
-	app   *app
-	abort context.CancelCauseFunc
+	app     *app
+	client  *client.Client
+	abort   context.CancelCauseFunc
+	watches sync.WaitGroup
+	watched map[string]bool // the field selectors of the watches of tasks
 	// prerequisites are named in some workload's `after`. A commit waits for no other Batch workload.
 	prerequisites map[string]bool
 
@@ -89,22 +92,15 @@ func (t *tally) verdict() string {
 // awaitCommit returns a *releaseFailure as soon as it is plain that waiting will not help.
 func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Commit) (*api.Commit, error) {
 	watching, abort := context.WithCancelCause(ctx)
-	r := &release{app: a, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}}
-	var failures sync.WaitGroup
-	for _, selector := range endedTasksOf(commit) {
-		failures.Go(func() {
-			// If this watch fails, the workloads' conditions still tell.
-			for event, err := range c.Watch[api.Task](watching, commit.Namespace, client.ListOptions{FieldSelector: selector}) {
-				if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
-					r.taskEnded(event.Object)
-				}
-			}
-		})
-	}
-	failures.Go(func() { r.explainProbes(watching, c) })
-	latest, err := c.AwaitCommit(watching, commit, r.progressed)
+	r := &release{app: a, client: c, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}, watched: map[string]bool{}}
+	r.watches.Go(func() { r.explainProbes(watching) })
+	latest, err := c.AwaitCommit(watching, commit, func(progress client.CommitProgress) error {
+		r.progressed(progress)
+		r.watchFailures(watching, progress)
+		return nil
+	})
 	abort(nil)
-	failures.Wait()
+	r.watches.Wait()
 	failure, failed := context.Cause(watching).(*releaseFailure) //nolint:errorlint // it is never wrapped
 	if err == nil || !failed {
 		return latest, err
@@ -119,16 +115,30 @@ func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Com
 	return latest, failure
 }
 
-// endedTasksOf has field selectors that together take in a commit's tasks whose attempt has ended.
-func endedTasksOf(commit *api.Commit) (selectors []string) {
+// watchFailures follows the tasks whose attempt has ended: by workload while those are few, and else in the whole namespace.
+func (r *release) watchFailures(ctx context.Context, progress client.CommitProgress) {
+	watch := func(selector string) {
+		if r.watched[selector] {
+			return
+		}
+		r.watched[selector] = true
+		r.watches.Go(func() {
+			// If this watch fails, the workloads' conditions still tell.
+			for event, err := range r.client.Watch[api.Task](ctx, progress.Commit.Namespace, client.ListOptions{FieldSelector: selector}) {
+				if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
+					r.taskEnded(event.Object)
+				}
+			}
+		})
+	}
 	const ended = "status.hasOutcome=true"
-	if commit.Spec.Revert != nil || len(commit.Spec.Workloads) > client.FewWorkloads {
-		return []string{ended}
+	if len(progress.Workloads) > client.FewWorkloads {
+		watch(ended)
+		return
 	}
-	for _, workload := range commit.Spec.Workloads {
-		selectors = append(selectors, ended+","+client.OfWorkload(workload.Name).FieldSelector)
+	for name := range progress.Workloads {
+		watch(ended + "," + client.OfWorkload(name).FieldSelector)
 	}
-	return selectors
 }
 
 func (r *release) rolloutOf(workload string) *rollout {
@@ -138,7 +148,7 @@ func (r *release) rolloutOf(workload string) *rollout {
 	return r.rollouts[workload]
 }
 
-func (r *release) progressed(progress client.CommitProgress) error {
+func (r *release) progressed(progress client.CommitProgress) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.showPhases(progress.Commit)
@@ -161,7 +171,6 @@ func (r *release) progressed(progress client.CommitProgress) error {
 		r.counts, r.countedAt = counts, time.Now()
 		r.app.showProgress(float64(min(updated, ready))/float64(desired), counts)
 	}
-	return nil
 }
 
 // showPhases prints, on one line, the phases entered since the last call and what the latest waits for.
@@ -204,7 +213,7 @@ func awaitedBy(status api.CommitStatus) string {
 }
 
 // explainProbes says, until ctx ends, why the new tasks of the first few workloads that lag are not ready.
-func (r *release) explainProbes(ctx context.Context, c *client.Client) {
+func (r *release) explainProbes(ctx context.Context) {
 	for ticks := time.Tick(probesEvery); ; {
 		select {
 		case <-ticks:
@@ -212,7 +221,7 @@ func (r *release) explainProbes(ctx context.Context, c *client.Client) {
 			return
 		}
 		for _, workload := range r.lagging() {
-			tasks, _ := tasksOf(ctx, c, workload) // the next look may do better
+			tasks, _ := tasksOf(ctx, r.client, workload) // the next look may do better
 			i := slices.IndexFunc(tasks, func(t api.Task) bool {
 				return t.Spec.WorkloadGeneration == workload.Generation && t.Spec.Stop == "" && describeUnready(&t) != ""
 			})

@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
@@ -25,13 +22,12 @@ func (a *app) commit(ctx context.Context, c *client.Client, plan *api.Commit, fi
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
 
-	if o.dryRun || len(first) > 0 {
-		trial, results, err := rehearseCommit(ctx, c, plan, first)
-		if err != nil {
-			return fmt.Errorf("%w\nNothing was changed", refusedPlan(plan, err))
-		}
-		if o.dryRun {
-			return a.previewCommit(ctx, c, trial, first, results)
+	if o.dryRun {
+		return a.previewCommit(ctx, c, plan, first)
+	}
+	if len(first) > 0 {
+		if _, _, err := rehearseCommit(ctx, c, plan, first); err != nil {
+			return nothingChanged(refusedPlan(plan, err))
 		}
 	}
 	if err := applyEach(ctx, c, first, func(r ref, result string) { a.progressf("%s %s", r, result) }); err != nil {
@@ -68,48 +64,6 @@ func refusedPlan(plan *api.Commit, err error) error {
 // transient reports whether a Commit was aborted through no fault of its plan.
 func transient(status api.CommitStatus) bool {
 	return status.Reason == api.AbortLeaderChanged || status.Reason == api.AbortNodeLost
-}
-
-// rehearseCommit is a dry run of the whole command.
-func rehearseCommit(ctx context.Context, c *client.Client, plan *api.Commit, first []manifest.Document) (*api.Commit, []client.Applied, error) {
-	results, err := rehearse(ctx, c, first)
-	if err != nil {
-		return nil, nil, err
-	}
-	trial, err := c.Commit(ctx, plan, client.DryRun(true))
-	createsNamespace := slices.ContainsFunc(first, func(d manifest.Document) bool {
-		return refTo(d.Object) == ref{api.KindNamespace, "", plan.Namespace}
-	})
-	if apierrors.IsNotFound(err) && createsNamespace {
-		return plan, results, nil
-	}
-	return trial, results, err
-}
-
-func (a *app) previewCommit(ctx context.Context, c *client.Client, trial *api.Commit, first []manifest.Document, results []client.Applied) error {
-	var secrets []string
-	for i, d := range first {
-		a.progressf("%s %s (dry run)", refTo(d.Object), results[i])
-		if d.Kind == api.KindSecret && d.Object.GetNamespace() == trial.Namespace && results[i] == client.Created {
-			secrets = append(secrets, d.Object.GetName())
-		}
-	}
-	if phase := trial.Status.Phase; phase.Finished() || phase == api.CommitActivating {
-		a.progressf("commit/%s exists and is %s. Its result stands, and nothing would change.", trial.Name, phase)
-		stored := &api.Preview{Tasks: []api.TaskChange{}}
-		if phase == api.CommitAborted || phase == api.CommitSuperseded {
-			stored.Problems = []string{trial.Status.Message}
-		}
-		return a.printPreview(stored, "the commit would fail as before")
-	}
-	preview, err := c.PreviewCommit(ctx, trial, secrets...)
-	if err != nil {
-		return err
-	}
-	if len(preview.Diffs) == 0 && len(preview.Problems) == 0 {
-		a.progressf("No workload's spec would change.")
-	}
-	return a.printPreview(preview, "the commit would be aborted")
 }
 
 func (o *commitOptions) askAgain(commit *api.Commit, cause error) error {
