@@ -18,6 +18,9 @@ type ClusterStatus struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
+// ServersHeader is on every answer of a server. It has the address of each member of the quorum, with commas between.
+const ServersHeader = "Berth-Servers"
+
 // ServerStatus describes one member of the quorum.
 type ServerStatus struct {
 	Name    string `json:"name"`
@@ -25,7 +28,7 @@ type ServerStatus struct {
 	Address string `json:"address"`
 	Voter   bool   `json:"voter"`
 	Healthy bool   `json:"healthy"`
-	// Lag is how many log entries it is behind the server that answers.
+	// Lag is how many log entries it is behind the server that answers. It says nothing unless Healthy is set.
 	Lag uint64 `json:"lag"`
 }
 

@@ -45,7 +45,7 @@ type CommitPreviewRequest struct {
 	// Name is optional, and appears only in errors.
 	Name string     `json:"name,omitempty"`
 	Spec CommitSpec `json:"spec"`
-	// NewSecrets names the Secrets that would be created before it.
+	// NewSecrets names the Secrets that would be created or replaced before it. They are taken to have every key.
 	NewSecrets []string `json:"newSecrets,omitempty"`
 }
 

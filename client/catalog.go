@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -17,20 +16,17 @@ func (c *Client) namespacePath(namespace string) string {
 
 // History returns the changes to a namespace's workloads, oldest first.
 func (c *Client) History(ctx context.Context, namespace string) (*api.List[api.Link], error) {
-	links := new(api.List[api.Link])
-	return result(links, c.call(ctx, &request{method: http.MethodGet, path: c.namespacePath(namespace) + "/history"}, links))
+	return c.get[api.List[api.Link]](ctx, c.namespacePath(namespace)+"/history")
 }
 
 // Link returns one change of a namespace's history, with its Diffs.
 func (c *Client) Link(ctx context.Context, namespace string, version uint64) (*api.Link, error) {
-	path, link := c.namespacePath(namespace)+"/history/"+strconv.FormatUint(version, 10), new(api.Link)
-	return result(link, c.call(ctx, &request{method: http.MethodGet, path: path}, link))
+	return c.get[api.Link](ctx, c.namespacePath(namespace)+"/history/"+strconv.FormatUint(version, 10))
 }
 
 // Audit replays a namespace's history. A broken chain is a result with a Fault, not an error.
 func (c *Client) Audit(ctx context.Context, namespace string) (*api.Audit, error) {
-	audit := new(api.Audit)
-	return result(audit, c.call(ctx, &request{method: http.MethodGet, path: c.namespacePath(namespace) + "/audit"}, audit))
+	return c.get[api.Audit](ctx, c.namespacePath(namespace)+"/audit")
 }
 
 // Abort ends a Commit, and returns it. Once the Commit is committed, it fails with a conflict.
@@ -39,22 +35,13 @@ func (c *Client) Abort(ctx context.Context, namespace, name string, options ...O
 	return result(commit, c.callObject(ctx, api.KindCommit, namespace, name, r, commit))
 }
 
-// PreviewCommit says what a plan would do now, if the new Secrets were created first. It changes nothing.
+// PreviewCommit says what a plan would do now, if the new Secrets were created or replaced first. It changes nothing.
 func (c *Client) PreviewCommit(ctx context.Context, plan *api.Commit, newSecrets ...string) (*api.Preview, error) {
 	question := api.CommitPreviewRequest{Name: plan.Name, Spec: plan.Spec, NewSecrets: newSecrets}
-	return c.preview(ctx, c.namespacePath(plan.Namespace)+"/commitpreviews", question)
+	return c.post[api.Preview](ctx, c.namespacePath(plan.Namespace)+"/commitpreviews", question, DryRun(true))
 }
 
 // PreviewDrain says what draining some nodes together would do now. It changes nothing.
 func (c *Client) PreviewDrain(ctx context.Context, drain api.DrainPreviewRequest) (*api.Preview, error) {
-	return c.preview(ctx, groupPath+"/drainpreviews", drain)
-}
-
-func (c *Client) preview[Q api.CommitPreviewRequest | api.DrainPreviewRequest](ctx context.Context, path string, question Q) (*api.Preview, error) {
-	body, err := json.Marshal(question)
-	if err != nil {
-		return nil, err
-	}
-	r, preview := &request{method: http.MethodPost, path: path, query: writeQuery([]Option{DryRun(true)}), body: body}, new(api.Preview)
-	return result(preview, c.call(ctx, r, preview))
+	return c.post[api.Preview](ctx, groupPath+"/drainpreviews", drain, DryRun(true))
 }

@@ -3,12 +3,15 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -177,5 +180,50 @@ func TestLogsSayWhyTheyEnd(t *testing.T) {
 			r.equal(err, end.Error())
 			output.Close()
 		}
+	})
+}
+
+func TestACommitIsFollowedWithoutItsSpecBeingSentBack(t *testing.T) {
+	withRig(t, func(r *rig, ctx context.Context) {
+		const size = 100_000
+		r.AddNode("n1")
+		spec := workload("").Spec
+		spec.Files = map[string]string{"big": strings.Repeat("x", size)}
+		stored := r.must(r.client.Commit(ctx, &api.Commit{Spec: api.CommitSpec{Workloads: []api.CommitWorkload{{Name: "web", Spec: spec}}}}))
+		r.Decide("", "")
+		final := r.must(r.client.AwaitCommit(ctx, stored, func(progress client.CommitProgress) error {
+			if web := progress.Workloads["web"]; web != nil && len(slices.Collect(r.State().View().Tasks())) == 0 {
+				r.equal(len(web.Spec.Files["big"]), fmt.Sprint(size))
+				r.Ready(r.Start("web", fsm.Start{Node: "n1"})[0])
+			}
+			return nil
+		}))
+		if sent := r.sent.Load(); sent > size {
+			t.Errorf("the servers sent %d bytes", sent)
+		}
+		if diff := cmp.Diff(r.must(r.client.Get[api.Commit](ctx, "", final.Name)), final); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestARevertIsFollowedInTheWorkloadsThatItChanges(t *testing.T) {
+	withRig(t, func(r *rig, ctx context.Context) {
+		r.AddNode("n1")
+		r.must(r.client.Create(ctx, workload("other")))
+		r.must(r.client.Create(ctx, workload("web")))
+		r.ok(r.client.Scale(ctx, "", "web", 2))
+		stored := r.must(r.client.Commit(ctx, &api.Commit{Spec: api.CommitSpec{Revert: new(uint64(2))}}))
+		r.Decide("", "")
+		time.AfterFunc(time.Minute, func() { r.Ready(r.Start("web", fsm.Start{Node: "n1"})[0]) })
+		began, enough := time.Now(), errors.New("enough")
+		_, err := r.client.AwaitCommit(ctx, stored, func(progress client.CommitProgress) error {
+			if progress.Workloads["other"] != nil {
+				return enough
+			}
+			return nil
+		})
+		r.equal(err, enough.Error())
+		r.equal(time.Since(began), "1m1s") // once web was ready, and the revert was not
 	})
 }

@@ -158,3 +158,35 @@ func TestWatchResumes(t *testing.T) {
 		}
 	})
 }
+
+func TestAWatchLearnsOfNewServers(t *testing.T) {
+	withRig(t, func(r *rig, ctx context.Context) {
+		go func() {
+			for range r.client.Watch[api.Workload](ctx, "", client.ListOptions{}) { //nolint:revive // only its connection matters
+			}
+		}()
+		time.Sleep(time.Minute)
+		r.setMembers("s4:7440")
+		time.Sleep(time.Minute)
+		r.set(frozen, frozen, frozen)
+		r.must(r.client.Create(ctx, workload("web")))
+
+		// The servers that have gone hold up no later connection.
+		r.set()
+		began := time.Now()
+		r.must(r.client.Get[api.Workload](ctx, "", "web"))
+		r.equal(time.Since(began) < 100*time.Millisecond, "true")
+	})
+}
+
+func TestAGivenServerThatAnswersIsNotLeftForALearnedOne(t *testing.T) {
+	withRig(t, func(r *rig, ctx context.Context) {
+		r.setMembers(servers[0] + ",s4:7440")
+		r.must(r.client.Status(ctx))
+		r.set(leaderless, dead, dead)
+		_, err := r.client.Create(ctx, workload("web"))
+		r.fails(err, func(err error) bool { return errors.Is(err, client.ErrUnavailable) })
+		r.set(dead)
+		r.must(r.client.Create(ctx, workload("web")))
+	})
+}

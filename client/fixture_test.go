@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -39,17 +40,19 @@ type rig struct {
 	*apitest.Cluster
 	t      *testing.T
 	client *client.Client
+	sent   atomic.Int64 // bytes, by all the servers
 
-	mu     sync.Mutex
-	faults map[string]fault
-	open   []net.Conn
+	mu      sync.Mutex
+	faults  map[string]fault
+	open    []net.Conn
+	members string // what each answer names
 }
 
 // withRig runs a test on the fake clock.
 func withRig(t *testing.T, test func(r *rig, ctx context.Context)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{Cluster: apitest.New(t), t: t, faults: map[string]fault{}}
-		r.client = client.ForConfig(client.Config{Servers: servers, Dial: r.dial})
+		r.client = client.ForConfig(client.Config{Servers: servers, Learn: true, Dial: r.dial})
 		defer r.cut()
 		defer time.Sleep(time.Minute) // for dials of frozen servers to end
 		test(r, t.Context())
@@ -90,6 +93,9 @@ func (r *rig) dial(ctx context.Context, _, server string) (net.Conn, error) {
 		return nil, ctx.Err()
 	}
 	apiserver.ServeConn(far, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		r.mu.Lock()
+		w.Header().Set(api.ServersHeader, r.members)
+		r.mu.Unlock()
 		switch handler := r.Handler(apitest.Admin); state {
 		case leaderless:
 			apiserver.WriteError(w, fsm.ErrNotLeader)
@@ -106,7 +112,24 @@ func (r *rig) dial(ctx context.Context, _, server string) (net.Conn, error) {
 			handler.ServeHTTP(w, request)
 		}
 	}))
-	return near, nil
+	return counted{near, &r.sent}, nil
+}
+
+type counted struct {
+	net.Conn
+	read *atomic.Int64
+}
+
+func (c counted) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.read.Add(int64(n))
+	return n, err
+}
+
+func (r *rig) setMembers(members string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.members = members
 }
 
 func workload(name string) *api.Workload {

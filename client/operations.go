@@ -4,10 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
@@ -75,48 +72,10 @@ func (c *Client) Why(ctx context.Context, kind api.Kind, namespace, name string)
 
 // Status returns one server's account of the cluster. It answers without a quorum too.
 func (c *Client) Status(ctx context.Context) (*api.ClusterStatus, error) {
-	status := new(api.ClusterStatus)
-	return result(status, c.call(ctx, &request{method: http.MethodGet, path: groupPath + "/status"}, status))
+	return c.get[api.ClusterStatus](ctx, groupPath+"/status")
 }
 
 // CreateToken returns a token with which nodes can join.
 func (c *Client) CreateToken(ctx context.Context, options api.TokenRequest) (*api.Token, error) {
-	body, err := json.Marshal(options)
-	if err != nil {
-		return nil, err
-	}
-	token := new(api.Token)
-	return result(token, c.call(ctx, &request{method: http.MethodPost, path: groupPath + "/tokens", body: body, repeatable: true}, token))
-}
-
-// Logs returns a task's output, which the caller must close. A read fails if the output was cut short.
-func (c *Client) Logs(ctx context.Context, namespace, task string, options api.LogOptions) (io.ReadCloser, error) {
-	path, err := c.objectPath(api.KindTask, namespace, task)
-	if err != nil {
-		return nil, err
-	}
-	query := url.Values{"follow": {strconv.FormatBool(options.Follow)}, "previous": {strconv.FormatBool(options.Previous)}}
-	if options.TailLines > 0 {
-		query.Set("tailLines", strconv.FormatInt(options.TailLines, 10))
-	}
-	answer, err := c.send(ctx, &request{method: http.MethodGet, path: path + "/log", query: query, accept: "*/*", stream: true})
-	if err != nil {
-		return nil, err
-	}
-	return logReader{answer.stream.Body, answer.stream}, nil
-}
-
-type logReader struct {
-	io.ReadCloser
-	response *http.Response
-}
-
-func (r logReader) Read(p []byte) (int, error) {
-	n, err := r.ReadCloser.Read(p)
-	if errors.Is(err, io.EOF) {
-		if cause, _ := url.QueryUnescape(r.response.Trailer.Get(api.LogErrorTrailer)); cause != "" {
-			return n, errors.New(cause)
-		}
-	}
-	return n, err
+	return c.post[api.Token](ctx, groupPath+"/tokens", options)
 }

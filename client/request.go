@@ -19,6 +19,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"berth.dev/berth/api"
 )
 
 const (
@@ -76,6 +78,22 @@ func (c *Client) call(ctx context.Context, r *request, out any) error {
 	return nil
 }
 
+// get reads something that is not an object.
+func (c *Client) get[Answer any](ctx context.Context, path string) (*Answer, error) {
+	answer := new(Answer)
+	return result(answer, c.call(ctx, &request{method: http.MethodGet, path: path}, answer))
+}
+
+// post asks a question that stores nothing, and so may be asked twice.
+func (c *Client) post[Answer, Question any](ctx context.Context, path string, question Question, options ...Option) (*Answer, error) {
+	body, err := json.Marshal(question)
+	if err != nil {
+		return nil, err
+	}
+	answer := new(Answer)
+	return result(answer, c.call(ctx, &request{method: http.MethodPost, path: path, query: writeQuery(options), body: body, repeatable: true}, answer))
+}
+
 // send tries a request until a server accepts or refuses it, or trying again is unsafe or hopeless.
 func (c *Client) send(ctx context.Context, r *request) (reply, error) {
 	var firstFailure time.Time
@@ -83,7 +101,7 @@ func (c *Client) send(ctx context.Context, r *request) (reply, error) {
 	patience := c.config.Patience / 4
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		via, began := c.link.Load(), time.Now()
-		answer, connected, err := r.attempt(ctx, via.transport)
+		answer, connected, err := r.attempt(ctx, via)
 		if err == nil || refused(err) {
 			return answer, err
 		}
@@ -114,7 +132,7 @@ func (c *Client) giveUp(ctx context.Context, r *request, cause error) error {
 		return outcomeUnknown(cause)
 	}
 	var err error
-	if _, named := errors.AsType[*dialError](cause); named {
+	if _, named := errors.AsType[dialError](cause); named {
 		err = fmt.Errorf("%w: no server answers (%w)", ErrUnavailable, cause)
 	} else {
 		err = fmt.Errorf("%w (tried %s): %w", ErrUnavailable, strings.Join(c.config.Servers, ", "), cause)
@@ -126,7 +144,7 @@ func (c *Client) giveUp(ctx context.Context, r *request, cause error) error {
 }
 
 // attempt sends the request once. Unless it connected, no server has seen it.
-func (r *request) attempt(ctx context.Context, transport *http.Transport) (answer reply, connected bool, err error) {
+func (r *request) attempt(ctx context.Context, via *link) (answer reply, connected bool, err error) {
 	var gotConn atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { gotConn.Store(true) }})
 	target := "https://" + serverName + r.path
@@ -142,9 +160,12 @@ func (r *request) attempt(ctx context.Context, transport *http.Transport) (answe
 	if r.body != nil {
 		message.Header.Set("Content-Type", cmp.Or(r.contentType, jsonType))
 	}
-	response, err := transport.RoundTrip(message)
+	response, err := via.transport.RoundTrip(message)
 	if err != nil {
 		return reply{}, gotConn.Load(), err
+	}
+	if via.client.config.Learn {
+		via.client.servers.learn(response.Header.Get(api.ServersHeader), *via.server.Load())
 	}
 	if r.stream && response.StatusCode == http.StatusOK {
 		return reply{stream: response}, true, nil
@@ -178,7 +199,7 @@ func refused(err error) bool {
 
 // hopeless reports whether one side does not accept the other's certificate.
 func hopeless(err error) bool {
-	if dial, ok := errors.AsType[*dialError](err); ok {
+	if dial, ok := errors.AsType[dialError](err); ok {
 		return dial.foreign()
 	}
 	alert, ok := errors.AsType[*net.OpError](err)

@@ -9,8 +9,7 @@ import (
 
 // Usage says how full every node is. It costs the same however many tasks there are.
 func (c *Client) Usage(ctx context.Context) (*api.FleetUsage, error) {
-	usage := new(api.FleetUsage)
-	return result(usage, c.call(ctx, &request{method: http.MethodGet, path: groupPath + "/usage"}, usage))
+	return c.get[api.FleetUsage](ctx, groupPath+"/usage")
 }
 
 // NodeMetrics measures a node and its tasks now, and returns the figures in Prometheus' text format.

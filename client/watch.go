@@ -170,6 +170,7 @@ func (w *watcher[O]) follow(ctx context.Context) error {
 		if err != nil {
 			return errInterrupted
 		}
+		w.client.refreshServers(ctx)
 		if err := w.handle(watch.EventType(line.Type), line.Object.Raw); err != nil {
 			return err
 		}

@@ -134,12 +134,12 @@ func taskCells(t *api.Task, age string) []string {
 	for _, index := range t.Spec.GPUs {
 		gpus = append(gpus, number(index))
 	}
-	detail := cmp.Or(string(t.Spec.Stop), t.Status.Error)
+	phase, detail := string(t.Status.Phase), cmp.Or(string(t.Spec.Stop), t.Status.Error)
 	if refused := meta.FindStatusCondition(t.Status.Conditions, api.ConditionReconciled); refused != nil && refused.Status == metav1.ConditionFalse {
-		detail = cmp.Or(refused.Message, refused.Reason)
+		phase, detail = "refused:"+refused.Reason, cmp.Or(refused.Message, refused.Reason)
 	}
 	return []string{
-		t.Name, t.Spec.Node, string(t.Status.Phase), ready, number(t.Status.Attempt), age,
+		t.Name, t.Spec.Node, phase, ready, number(t.Status.Attempt), age,
 		nonzero(t.Status.PID), t.Spec.Address, strings.Join(ports, ","), strings.Join(gpus, ","), detail,
 	}
 }

@@ -4,13 +4,20 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.dev/berth/fsm"
 )
 
-func (c *call) status() error { return writeJSON(c.w, http.StatusOK, c.cluster.Status(c.r.Context())) }
+func (c *call) status() error {
+	status := c.cluster.Status(c.r.Context())
+	if c.cluster.Leader() != nil {
+		status.Warnings = append(status.Warnings, stallWarnings(c.cluster.State().View(), c.user.Namespace, time.Now())...)
+	}
+	return writeJSON(c.w, http.StatusOK, status)
+}
 
 func (c *call) live() error {
 	writeEncoded(c.w, http.StatusOK, "text/plain", []byte("ok"))

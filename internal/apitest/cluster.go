@@ -39,6 +39,8 @@ type Cluster struct {
 	CatchUp func()
 	// Measured, if set, adds to a node's usage what its machine would report.
 	Measured func(*api.NodeUsage)
+	// Secrets seals what the API server stores.
+	Secrets *transport.ClusterSecret
 	// Output answers requests for logs.
 	Output func(api.LogOptions) io.ReadCloser
 
@@ -50,8 +52,8 @@ type Cluster struct {
 
 // New returns a cluster with only the default namespace.
 func New(t testing.TB) *Cluster {
-	c := &Cluster{t: t, state: fsm.New(), ring: events.New()}
-	c.server = apiserver.New(apiserver.Config{Cluster: c, Secrets: transport.NewClusterSecret(), Logger: hclog.NewNullLogger()})
+	c := &Cluster{Secrets: transport.NewClusterSecret(), t: t, state: fsm.New(), ring: events.New()}
+	c.server = apiserver.New(apiserver.Config{Cluster: c, Secrets: c.Secrets, Logger: hclog.NewNullLogger()})
 	c.Apply(&fsm.Command{Bootstrap: &fsm.Bootstrap{ClusterID: "test"}})
 	return c
 }
@@ -174,7 +176,7 @@ func (c *Cluster) Why(_ context.Context, namespace, name string) (*api.Explanati
 
 // PreviewCommit asks a real planner.
 func (c *Cluster) PreviewCommit(_ context.Context, commit *fsm.Commit, newSecrets []string) (*api.Preview, error) {
-	return planner.New(c.state.View(), time.Now()).PreviewCommit(commit, newSecrets, time.Now())
+	return planner.New(c.state.View(), time.Now()).OpenSecretsWith(c.Secrets).PreviewCommit(commit, newSecrets, time.Now())
 }
 
 // PreviewDrain asks a real planner.

@@ -13,19 +13,19 @@ import (
 	"berth.dev/berth/client"
 )
 
-// withAdvice adds what to do next to the errors that any command can meet.
-func (a *app) withAdvice(command string, err error) error {
+// withAdvice is the text of an error that any command can meet, with what to do next.
+func (a *app) withAdvice(command string, err error) string {
 	if errors.Is(err, client.ErrUnavailable) {
 		path, _ := a.kubeconfigPath() // it has been read
-		return fmt.Errorf("%w\nCheck that the servers in %s are running, and still have those addresses. `berth status` needs only one of them", err, path)
+		return fmt.Sprintf("%v\nCheck that the servers in %s are running, and still have those addresses. `berth status` needs only one of them", err, path)
 	}
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || !apierrors.IsNotFound(status) || status.ErrStatus.Details == nil {
-		return err
+		return err.Error()
 	}
 	resource, known := api.FindResource(status.ErrStatus.Details.Kind)
 	if !known {
-		return err
+		return err.Error()
 	}
 	list := resource.Plural
 	if resource.Namespaced {
@@ -36,7 +36,7 @@ func (a *app) withAdvice(command string, err error) error {
 	if resource.Kind == api.KindNamespace && !slices.Contains([]string{"get", "describe", "delete"}, command) {
 		text += creationAdvice(status.ErrStatus.Details.Name)
 	}
-	return errors.New(text)
+	return text
 }
 
 // creationAdvice is a line that says how to create a Namespace, unless none could have the name.

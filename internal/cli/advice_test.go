@@ -10,15 +10,8 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
+	"berth.dev/berth/internal/apiserver"
 )
-
-// lacks is for an invocation that has ended.
-func (i *invocation) lacks(text string) {
-	i.f.t.Helper()
-	if strings.Contains(i.output(), text) {
-		i.f.t.Errorf("berth %s: %q in\n%s", i.line, text, i.output())
-	}
-}
 
 func TestSlipsInArgumentsAreNamed(t *testing.T) {
 	f := newFixture(t)
@@ -142,5 +135,63 @@ func TestABackupReplacesOnlyABackup(t *testing.T) {
 	absent := filepath.Join(t.TempDir(), "absent")
 	if err, ok := errors.AsType[*fs.PathError](replaceBackup(filepath.Join(absent, "file"), nil)); !ok || err.Path != absent {
 		t.Errorf("the error does not name the missing directory: %v", err)
+	}
+}
+
+func TestANounFirstLeadsToBerthsCommand(t *testing.T) {
+	f := newFixture(t)
+	for line, want := range map[string]string{
+		"secret list":          "`berth get secrets` lists them",
+		"secret rm db":         "`berth delete secret NAME`",
+		"secret update db":     "--replace",
+		"secret craete db":     "which has only create",
+		"user list -A":         "keeps no list of users",
+		"user show ana":        "keeps no list of users",
+		"user delete ana":      "`berth revoke user NAME`",
+		"token revoke abc":     "`berth revoke token ID`",
+		"server list":          "`berth status` lists the servers",
+		"commit list":          "`berth get commits`",
+		"nodes":                "`berth get nodes`",
+		"-n prod workloads ls": "`berth get workloads`",
+		"node drain n1":        "`berth drain --help`",
+		"job inspect web":      "`berth describe workload NAME`",
+	} {
+		f.berth(line, "").exits(exitUsage, want)
+	}
+	for _, line := range []string{"commit", "scale secret", "secret create"} {
+		mistake := f.berth(line, "")
+		mistake.exits(exitUsage)
+		mistake.lacks("lists them")
+	}
+}
+
+func TestRefusalsAreInPlainWords(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web", "after: [db]")+coreYAML("Secret", "name: db")).exits(exitDone)
+	f.berth("apply -f -", workloadYAML("db", "after: [web]")).exits(exitFailed, `: workload "db" is invalid: spec.after`)
+	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).exits(exitDone)
+	for line, want := range map[string]string{
+		"commit -f - --name c1":            "berth: commit \"c1\": this name was used for another plan\nGive another --name",
+		"commit -f - --parent 7":           "not at the parent 7\n`berth history` shows",
+		"commit -f - --parent 7 --dry-run": "Nothing was changed\n`berth history` shows",
+		"scale web 2":                      "berth: workload \"web\": commit c1 holds the catalog",
+		"delete commit c1":                 "berth: commit \"c1\": it has not finished\n`berth abort`",
+		"delete namespace default":         "berth: namespace \"default\": it always exists",
+		"delete workload absent":           "berth: workload \"absent\" not found; `berth get workloads`",
+		"secret create db":                 "berth: secret \"db\" already exists",
+	} {
+		refused := f.berth(line, workloadYAML("other"))
+		refused.exits(exitFailed, want)
+		refused.lacks(api.Group)
+	}
+
+	f.user.Store(&apiserver.User{Name: "vi", Role: apiserver.Viewer})
+	f.berth("get secrets", "").exits(exitFailed, "berth: user \"vi\" cannot list secrets: a viewer has no access to secrets\nAn admin gives")
+	f.berth("token create", "").exits(exitFailed, "berth: user \"vi\" cannot create tokens")
+	f.berth("cordon n1", "").exits(exitFailed, "berth: node \"n1\": user \"vi\" cannot patch nodes")
+
+	const tasks = "task web-0-1 on n1, attempt 1, failed: Config \"a\" not found: Nodes: 3"
+	if got := plainWords(tasks); got != tasks {
+		t.Errorf("a task's own words became %q", got)
 	}
 }

@@ -2,16 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/authority"
 	"berth.dev/berth/client"
 	"berth.dev/berth/internal/manifest"
 )
@@ -46,7 +43,7 @@ func (a *app) apply(ctx context.Context, c *client.Client, documents []manifest.
 			return fmt.Errorf("%s: only berth creates objects of this kind; remove it from the file", d)
 		}
 	}
-	if err := errors.Join(manifest.Slips(documents), checkOrder(documents)); err != nil {
+	if err := manifest.CheckToStore(documents); err != nil {
 		return err
 	}
 	if dryRun || len(documents) > 1 {
@@ -62,25 +59,6 @@ func (a *app) apply(ctx context.Context, c *client.Client, documents []manifest.
 		}
 	}
 	return applyEach(ctx, c, documents, a.report)
-}
-
-// checkOrder finds workloads that wait for each other, which no dry run of one of them shows.
-func checkOrder(documents []manifest.Document) error {
-	var keys []string
-	after, where := map[string][]string{}, map[string]manifest.Document{}
-	for _, d := range documents {
-		if workload, ok := d.Object.(*api.Workload); ok && len(workload.Spec.After) > 0 {
-			key := api.Key(workload.Namespace, workload.Name)
-			keys, where[key] = append(keys, key), d
-			for _, name := range workload.Spec.After {
-				after[key] = append(after[key], api.Key(workload.Namespace, name))
-			}
-		}
-	}
-	if loop := authority.Cycle(keys, func(key string) []string { return after[key] }); loop != nil {
-		return fmt.Errorf("%s: spec.after: these wait for each other in a cycle: %s", where[loop[0]], strings.Join(loop, " -> "))
-	}
-	return nil
 }
 
 // applyEach writes in order, because waiting work is placed by age.

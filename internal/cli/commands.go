@@ -13,12 +13,6 @@ type section struct {
 	commands []*cobra.Command
 }
 
-// othersWords has, by command, what other schedulers call it, so that berth can suggest its own word.
-var othersWords = map[string][]string{
-	"commit": {"deploy", "job", "plan", "rollout"}, "revert": {"rollback", "rollout", "undo"}, "delete": {"rm", "stop"},
-	"apply": {"create"}, "get": {"list", "ls", "ps"}, "run": {"exec"}, "ui": {"dashboard"},
-}
-
 func (a *app) sections() []section {
 	return []section{
 		{"Start a cluster", []*cobra.Command{
@@ -84,7 +78,7 @@ func (a *app) sections() []section {
 // group is a command that only holds others.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: use + " COMMAND", Short: short, Example: commands[0].Example, Args: cobra.NoArgs,
+		Use: use + " COMMAND", Short: short, Example: commands[0].Example, Args: onlySubcommands,
 		RunE: func(*cobra.Command, []string) error {
 			return usagef("%s needs a command, such as %s", use, commands[0].Name())
 		},

@@ -169,5 +169,5 @@ func planCommit(plan *api.Commit, documents []manifest.Document) (first []manife
 	if len(plan.Spec.Workloads) == 0 {
 		return nil, errors.New("the files hold no Workload; use `berth apply` for other kinds, or `berth commit --prune --empty` to empty a namespace")
 	}
-	return first, manifest.Slips(documents)
+	return first, manifest.CheckToStore(documents)
 }

@@ -64,4 +64,3 @@ func (a *app) previewCommit(ctx context.Context, c *client.Client, plan *api.Com
 	}
 	return a.printPreview(preview, "the commit would be aborted")
 }
-

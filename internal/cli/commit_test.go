@@ -82,13 +82,6 @@ func TestCommitEndsWhenTheReleaseFails(t *testing.T) {
 	commit.exits(exitFailed, "refused 3 times", "video is not allowed")
 }
 
-// decideNext waits for a Commit to hold the catalog, and commits it or aborts it for a reason.
-func (f *fixture) decideNext(reason string) {
-	f.t.Helper()
-	f.await("a commit", func() bool { return f.State().View().NextCommit(api.DefaultNamespace) != nil })
-	f.Decide(reason, "it is gone")
-}
-
 func TestOnlyAnUnnamedCommitIsTriedAgain(t *testing.T) {
 	f := newFixture(t)
 	files := workloadYAML("job", "mode: Batch")
@@ -239,4 +232,33 @@ func TestDryRunOfAnAbortedNameFails(t *testing.T) {
 	f.berth("commit -f - --name c1 --no-wait", workloadYAML("web")).exits(exitDone)
 	f.berth("abort c1", "").exits(exitDone)
 	f.berth("commit -f - --name c1 --dry-run", workloadYAML("web")).exits(exitFailed, "would fail as before", "aborted by")
+}
+
+func TestAKeyThatASecretLacksIsRefusedFirst(t *testing.T) {
+	f := newFixture(t)
+	f.berth("trust n1 pinned", "").exits(exitDone)
+	secret := func(key string) string {
+		return "---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {user: hunter2, " + key + ": hunter2}}\n"
+	}
+	web := workloadYAML("web", "secretEnv: {DB: db/uri}")
+	const want = "secretEnv.DB needs the key uri of secret db, which has only url, user"
+	f.berth("commit -f -", web+secret("url")).exits(exitFailed, "<stdin>:2", want)
+	f.berth("apply -f -", web+secret("url")).exits(exitFailed, want)
+	f.berth("get secrets,workloads,commits -o name", "").prints("")
+
+	f.berth("apply -f -", secret("url")).exits(exitDone)
+	trial := f.berth("commit -f - --dry-run", web)
+	trial.exits(exitFailed, "would be aborted", want)
+	trial.lacks("hunter2")
+	f.berth("commit -f - --dry-run", web+secret("uri")).exits(exitDone, "start on n1")
+}
+
+func TestARevertSaysWhichOtherWorkloadHoldsItUp(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("stuck")+workloadYAML("web", "replicas: 0")).exits(exitDone)
+	f.berth("scale web 1", "").exits(exitDone)
+	f.startTask("stuck", 0, crashedState(3))
+	revert := f.berth("revert 2", "")
+	f.decideNext("")
+	revert.exits(exitFailed, "stuck: a new task has crashed 3 times")
 }

@@ -175,7 +175,7 @@ func (d description) commit(commit *api.Commit) {
 	status := commit.Status
 	d.field("Phase", status.Phase)
 	d.field("Reason", status.Reason)
-	d.field("Message", status.Message)
+	d.field("Message", plainWords(status.Message))
 	if status.Version != 0 {
 		d.field("Version", status.Version)
 	}

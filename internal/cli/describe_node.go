@@ -9,38 +9,9 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
 )
-
-// resident is an unfinished task of a node.
-type resident struct {
-	task     *api.Task
-	workload *api.Workload // nil if it has been deleted
-}
-
-func residentsOf(ctx context.Context, c *client.Client, node string) (residents []resident, err error) {
-	tasks, err := c.List[api.Task](ctx, "", client.OnNode(node))
-	if err != nil {
-		return nil, err
-	}
-	workloads := map[string]*api.Workload{}
-	for i, task := range tasks.Items {
-		if task.Status.FinishedAt != nil {
-			continue
-		}
-		key := api.Key(task.Namespace, task.Spec.Workload)
-		if _, asked := workloads[key]; !asked {
-			if workloads[key], err = c.Get[api.Workload](ctx, task.Namespace, task.Spec.Workload); err != nil && !apierrors.IsNotFound(err) {
-				return nil, err
-			}
-		}
-		residents = append(residents, resident{&tasks.Items[i], workloads[key]})
-	}
-	return residents, nil
-}
 
 func number(n float64) string { return strconv.FormatFloat(n, 'g', 10, 64) }
 
@@ -75,26 +46,28 @@ func (d description) node(ctx context.Context, node *api.Node) error {
 	}
 	d.field("Reserved ports", strings.Join(status.Inventory.Reserved.Ports, ", "))
 	d.conditions(status.Conditions)
-	residents, err := residentsOf(ctx, d.client, node.Name)
-	if err == nil {
-		d.usage(node, residents)
-		d.claims(residents)
+	tasks, err := d.client.List[api.Task](ctx, "", client.OnNode(node.Name))
+	if err != nil {
+		return err
 	}
-	return err
+	residents := slices.DeleteFunc(tasks.Items, func(task api.Task) bool { return task.Status.FinishedAt != nil })
+	d.usage(node, residents)
+	d.claims(residents)
+	return nil
 }
 
 // usage sets what the node has against what is reserved outside berth, and what its tasks claim.
-func (d description) usage(node *api.Node, residents []resident) {
+func (d description) usage(node *api.Node, residents []api.Task) {
 	var cpu, memory int64
 	var capacity float64
 	shares, units := map[int32]float64{}, map[string]int32{}
-	for _, r := range residents {
-		request := r.task.Spec.Resources
+	for _, task := range residents {
+		request := task.Spec.Resources
 		cpu, memory, capacity = cpu+request.CPU.Milli(), memory+request.Memory.Value(), capacity+request.Capacity
-		for _, index := range r.task.Spec.GPUs {
+		for _, index := range task.Spec.GPUs {
 			shares[index] += cmp.Or(request.GPU, &api.GPURequest{}).Fraction()
 		}
-		for _, device := range r.task.Spec.Devices {
+		for _, device := range task.Spec.Devices {
 			units[describeDevice(device.Name, device.Attributes)] += device.Count
 		}
 	}
@@ -128,18 +101,18 @@ func (d description) usage(node *api.Node, residents []resident) {
 	}
 }
 
-func (d description) claims(residents []resident) {
+func (d description) claims(residents []api.Task) {
 	d.heading("Claims")
 	if len(residents) == 0 {
 		d.indented("none")
 		return
 	}
 	d.indented("NAMESPACE", "TASK", "PHASE", "CPU", "MEMORY", "CAPACITY", "HOLDS")
-	for _, r := range residents {
-		request, holds := r.task.Spec.Resources, describeBinding(r.task.Spec.Binding)
+	for _, task := range residents {
+		request, holds := task.Spec.Resources, describeBinding(task.Spec.Binding)
 		if request.GPU != nil && request.GPU.Fraction() < 1 {
 			holds += fmt.Sprintf(" (GPU share %s)", number(request.GPU.Fraction()))
 		}
-		d.indented(r.task.Namespace, r.task.Name, phaseOf(r.task), cmp.Or(request.CPU, "-"), cmp.Or(request.Memory, "-"), number(request.Capacity), cmp.Or(holds, "-"))
+		d.indented(task.Namespace, task.Name, phaseOf(&task), cmp.Or(request.CPU, "-"), cmp.Or(request.Memory, "-"), number(request.Capacity), cmp.Or(holds, "-"))
 	}
 }

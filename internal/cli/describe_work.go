@@ -68,6 +68,9 @@ func (d description) tasks(tasks []api.Task) {
 }
 
 func phaseOf(task *api.Task) string {
+	if refusal := refusalOf(task); refusal != nil {
+		return "refused:" + refusal.Reason
+	}
 	if task.Spec.Stop != "" {
 		return fmt.Sprintf("%s (%s)", task.Status.Phase, task.Spec.Stop)
 	}

@@ -87,6 +87,11 @@ func (a *app) dev(ctx context.Context, f *devFlags) (err error) {
 	} else if err != nil {
 		return err
 	}
+	return a.attend(ctx, cluster, c, documents)
+}
+
+// attend serves the dashboard of a cluster that is up, and says what happens in it, until ctx ends.
+func (a *app) attend(ctx context.Context, cluster *devCluster, c *client.Client, documents []manifest.Document) error {
 	dashboard, err := web.Listen(c, 0)
 	if err != nil {
 		return err
@@ -101,10 +106,9 @@ func (a *app) dev(ctx context.Context, f *devFlags) (err error) {
 			a.progressf("The dashboard has stopped: %v", err)
 		}
 	})
-	var printing sync.Mutex
 	for _, document := range documents {
 		if workload, ok := document.Object.(*api.Workload); ok && len(workload.Spec.Resources.Ports) > 0 {
-			watching.Go(func() { a.announceEndpoints(ctx, c, workload, &printing) })
+			watching.Go(func() { a.announceEndpoints(ctx, c, workload) })
 		}
 	}
 	for {
@@ -127,10 +131,8 @@ func (a *app) welcome(cluster *devCluster, documents []manifest.Document, link s
 	}
 	hints := []string{"status", "get nodes", "commit -f examples/hello.yaml"}
 	if i := slices.IndexFunc(documents, func(d manifest.Document) bool { return d.Kind == api.KindWorkload }); i >= 0 {
-		workload, in := documents[i].Object, ""
-		if workload.GetNamespace() != api.DefaultNamespace {
-			in = " -n " + workload.GetNamespace()
-		}
+		workload := documents[i].Object
+		in := inNamespace(workload.GetNamespace())
 		hints = []string{"status", "get tasks" + in, "logs " + workload.GetName() + in, "drain n1"}
 	}
 	a.progressf("The cluster is up. Its state and logs are in %s. In another terminal, try:\n", cluster.dir)
@@ -151,19 +153,17 @@ func shellWord(text string) string {
 }
 
 // announceEndpoints prints each endpoint of a workload as it becomes ready, until ctx ends.
-func (a *app) announceEndpoints(ctx context.Context, c *client.Client, workload *api.Workload, printing *sync.Mutex) {
+func (a *app) announceEndpoints(ctx context.Context, c *client.Client, workload *api.Workload) {
 	var before []api.Endpoint
 	for endpoints, err := range c.WatchEndpoints(ctx, workload.Namespace, workload.Name) {
 		if err != nil {
 			return
 		}
-		printing.Lock()
 		for _, endpoint := range endpoints {
 			if !slices.Contains(before, endpoint) {
 				a.printf("%s is ready at %s", endpoint.Task, endpointURL(&workload.Spec, endpoint))
 			}
 		}
-		printing.Unlock()
 		before = endpoints
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,7 +26,6 @@ import (
 	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apiserver"
 	"berth.dev/berth/internal/apitest"
-	"berth.dev/berth/transport"
 )
 
 // fixture is a test cluster behind a kubeconfig.
@@ -33,6 +33,7 @@ type fixture struct {
 	*apitest.Cluster
 	t          *testing.T
 	kubeconfig string
+	user       atomic.Pointer[apiserver.User] // who makes every request
 
 	mu      sync.Mutex
 	inDoubt bool // every write is made, and reported as unknown
@@ -74,11 +75,12 @@ func noError[T any](value T, err error) T {
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{Cluster: apitest.New(t), t: t, kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	f.user.Store(&apitest.Admin)
 	f.AddNode("n1")
 
-	handler := apiserver.New(apiserver.Config{Cluster: f, Secrets: transport.NewClusterSecret(), Logger: hclog.NewNullLogger()})
+	handler := apiserver.New(apiserver.Config{Cluster: f, Secrets: f.Secrets, Logger: hclog.NewNullLogger()})
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		handler.ServeHTTP(w, r.WithContext(apiserver.WithUser(r.Context(), apitest.Admin)))
+		handler.ServeHTTP(w, r.WithContext(apiserver.WithUser(r.Context(), *f.user.Load())))
 	}))
 	public, private, _ := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{DNSNames: []string{"berth"}, NotAfter: time.Now().AddDate(1, 0, 0)}
@@ -222,4 +224,19 @@ var (
 func crashedState(attempt uint32) api.TaskState {
 	outcome := &api.Outcome{ExitCode: new(int32(7)), Error: "exit code 7", Output: "no database\n\x1b[2Jgiving up\n"}
 	return api.TaskState{Phase: api.PhaseFailed, Attempt: attempt, Outcome: outcome}
+}
+
+// lacks is for an invocation that has ended.
+func (i *invocation) lacks(text string) {
+	i.f.t.Helper()
+	if strings.Contains(i.output(), text) {
+		i.f.t.Errorf("berth %s: %q in\n%s", i.line, text, i.output())
+	}
+}
+
+// decideNext waits for a Commit to hold the catalog, and commits it or aborts it for a reason.
+func (f *fixture) decideNext(reason string) {
+	f.t.Helper()
+	f.await("a commit", func() bool { return f.State().View().NextCommit(api.DefaultNamespace) != nil })
+	f.Decide(reason, "it is gone")
 }

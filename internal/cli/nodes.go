@@ -26,21 +26,25 @@ func (a *app) nodesCommand(verb, short string, change nodeChange) *cobra.Command
 		Example: "  berth " + verb + " n1",
 		Args:    atLeast(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withClient(func(c *client.Client) error {
-				nodes, err := findNodes(cmd.Context(), c, args)
-				if err != nil {
-					return err
-				}
-				for _, node := range nodes {
-					if err := change(c, cmd.Context(), node); err != nil {
-						return err
-					}
-					a.report(a.ref(api.KindNode, node), verb+"ed")
-				}
-				return nil
-			})
+			return a.changeNodes(cmd.Context(), args, change, verb+"ed")
 		},
 	}
+}
+
+func (a *app) changeNodes(ctx context.Context, args []string, change nodeChange, result string) error {
+	return a.withClient(func(c *client.Client) error {
+		nodes, err := findNodes(ctx, c, args)
+		if err != nil {
+			return err
+		}
+		for _, node := range nodes {
+			if err := change(c, ctx, node); err != nil {
+				return err
+			}
+			a.report(a.ref(api.KindNode, node), result)
+		}
+		return nil
+	})
 }
 
 // findNodes returns the distinct names, if every one exists, so that a typing error changes nothing.

@@ -43,7 +43,7 @@ func TestUsageErrorsExit2(t *testing.T) {
 	}
 }
 
-func TestEveryCommandHasAnExample(t *testing.T) {
+func TestEveryCommandHasASummaryAndItsOwnExample(t *testing.T) {
 	for _, section := range new(app).sections() {
 		for _, cmd := range section.commands {
 			if !cmd.Hidden && (cmd.Short == "" || !strings.Contains(cmd.Example, "berth "+cmd.Name())) {

@@ -89,7 +89,7 @@ func (a *app) printf(format string, args ...any) {
 	a.printing.Lock()
 	defer a.printing.Unlock()
 	a.eraseProgress()
-	fmt.Fprintln(a.stdout, escapeLines(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.stdout, display.Lines(fmt.Sprintf(format, args...)))
 }
 
 // progressf is printf for standard error.
@@ -97,11 +97,8 @@ func (a *app) progressf(format string, args ...any) {
 	a.printing.Lock()
 	defer a.printing.Unlock()
 	a.eraseProgress()
-	fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.stderr, display.Lines(fmt.Sprintf(format, args...)))
 }
-
-// escape makes text safe for one line of a terminal, and escapeLines for several.
-var escape, escapeLines = display.Line, display.Lines
 
 const columnGap = 3
 
@@ -121,7 +118,7 @@ func (t table) Flush() error { return cmp.Or(t.Writer.Flush(), t.out.Flush()) }
 func (t table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		texts[i] = escape(fmt.Sprint(cell))
+		texts[i] = display.Line(fmt.Sprint(cell))
 	}
 	fmt.Fprintln(t, strings.Join(texts, "\t"))
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -30,16 +29,6 @@ func (a *app) ref(kind api.Kind, name string) ref {
 	return ref{kind, "", name}
 }
 
-// notKinds has, in the singular, what people take for a kind, and where to find it.
-var notKinds = map[string]string{
-	"pod":        "berth's word for a pod is task",
-	"deployment": "berth's word for a deployment is workload",
-	"job":        "berth's word for a job is workload",
-	"service":    "berth's word for a service is workload",
-	"server":     "`berth status` lists the servers",
-	"user":       "The cluster keeps no list of users; `berth get revocations` lists those that are barred",
-}
-
 func parseKind(name string) (api.Kind, error) {
 	if resource, ok := api.FindResource(strings.TrimSuffix(name, "."+api.Group)); ok {
 		return resource.Kind, nil
@@ -48,8 +37,7 @@ func parseKind(name string) (api.Kind, error) {
 	for _, resource := range api.Resources {
 		kinds = append(kinds, resource.Plural)
 	}
-	hint := cmp.Or(notKinds[strings.TrimSuffix(name, "s")], "The kind comes before any name, as in `berth describe workload web`")
-	return "", usagef("unknown kind %q; the kinds are %s\n%s", name, strings.Join(kinds, ", "), hint)
+	return "", usagef("unknown kind %q; the kinds are %s\n%s", name, strings.Join(kinds, ", "), kindHint(name))
 }
 
 // parseRefs reads "KIND[,KIND...] [NAME...]" or "KIND/NAME...". It leaves the namespace to the caller.

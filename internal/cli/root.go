@@ -75,10 +75,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	} else if client.IsOutcomeUnknown(err) {
 		code, err = exitUnknown, fmt.Errorf("%w\nThe change may have been made. Look with `berth get`, or run the command again", err)
 	} else if !started {
-		code = exitUsage
+		code, err = exitUsage, withWay(cmd, args, err)
 	}
 	if err != nil {
-		a.printError(a.withAdvice(cmd.Name(), err))
+		a.printError(withNextStep(plainWords(a.withAdvice(cmd.Name(), err))))
 		if code == exitUsage {
 			a.progressf("Usage: %s\nSee '%s --help'.", cmd.UseLine(), cmd.CommandPath())
 		}

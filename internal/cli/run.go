@@ -177,8 +177,7 @@ func (e *ending) result() error {
 	}
 	for i, task := range e.tasks {
 		status := task.Status
-		replaced := i+1 < len(e.tasks) && e.tasks[i+1].Spec.Index == task.Spec.Index
-		if replaced || status.Phase == api.PhaseSucceeded || status.Phase == api.PhaseCanceled || status.Phase == api.PhasePending {
+		if replaced(e.tasks, i) || status.Phase == api.PhaseSucceeded || status.Phase == api.PhaseCanceled || status.Phase == api.PhasePending {
 			continue
 		}
 		code := exitFailed

@@ -32,7 +32,7 @@ func (a *app) serverCommand() *cobra.Command {
 		Long: `Servers found a cluster once --expect of them have met and none has belonged to one.
 Any other server joins the cluster that it finds. SIGTERM hands over leadership and exits.`,
 		Example: "  berth server --secret-file server.secret --join 10.0.0.1,10.0.0.2,10.0.0.3",
-		Args:    cobra.NoArgs,
+		Args:    onlySubcommands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if flag := f.given(); flag != "" && !f.runTasks {
 				return usagef("%s needs --run-tasks", flag)

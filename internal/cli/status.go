@@ -56,16 +56,16 @@ func (a *app) printStatus(status *api.ClusterStatus) error {
 	t.row()
 	t.row("SERVER", "ADDRESS", "ROLE", "HEALTH", "LAG")
 	for _, server := range status.Servers {
-		role, health := "non-voter", "unhealthy"
+		role, health, lag := "non-voter", "unhealthy", "unknown"
 		if server.Name == status.Leader && server.Healthy {
 			role = "leader"
 		} else if server.Voter {
 			role = "voter"
 		}
 		if server.Healthy {
-			health = "healthy"
+			health, lag = "healthy", fmt.Sprint(server.Lag)
 		}
-		t.row(server.Name, server.Address, role, health, server.Lag)
+		t.row(server.Name, server.Address, role, health, lag)
 	}
 	for _, warning := range status.Warnings {
 		t.row()

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/term"
+
+	"berth.dev/berth/internal/display"
 )
 
 // The escape sequences that berth writes, and only to a terminal.
@@ -43,7 +45,7 @@ func (a *app) showProgress(share float64, text string) {
 	}
 	a.printing.Lock()
 	defer a.printing.Unlock()
-	fmt.Fprint(a.stderr, eraseLine, wrapOff, a.paint(green, bar(share, 20)), " ", escape(text), wrapOn)
+	fmt.Fprint(a.stderr, eraseLine, wrapOff, a.paint(green, bar(share, 20)), " ", display.Line(text), wrapOn)
 	a.progressShown = true
 }
 
@@ -56,9 +58,9 @@ func (a *app) eraseProgress() {
 }
 
 // printError ends a command that has failed.
-func (a *app) printError(err error) {
+func (a *app) printError(text string) {
 	a.printing.Lock()
 	defer a.printing.Unlock()
 	a.eraseProgress()
-	fmt.Fprintln(a.stderr, a.paint(red, "berth:"), escapeLines(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")))
+	fmt.Fprintln(a.stderr, a.paint(red, "berth:"), display.Lines(strings.ReplaceAll(strings.TrimSpace(text), "\t", "  ")))
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -31,7 +30,7 @@ func TestOnlyATerminalGetsBarsAndColour(t *testing.T) {
 	write := func(stderr io.Writer) {
 		a := &app{stderr: stderr}
 		a.showProgress(0.5, "1 ready")
-		a.printError(errors.New("no\x1b[2J"))
+		a.printError("no\x1b[2J")
 	}
 	var file bytes.Buffer
 	if write(&file); file.String() != "1 ready\nberth: no\\x1b[2J\n" {

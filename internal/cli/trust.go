@@ -1,10 +1,9 @@
 package cli
 
 import (
+	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,19 +37,9 @@ func (a *app) trustCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.withClient(func(c *client.Client) error {
-				nodes, err := findNodes(cmd.Context(), c, args[:last])
-				if err != nil {
-					return err
-				}
-				for _, node := range nodes {
-					if err := c.Trust(cmd.Context(), node, tier); err != nil {
-						return err
-					}
-					a.report(a.ref(api.KindNode, node), "is "+string(tier))
-				}
-				return nil
-			})
+			return a.changeNodes(cmd.Context(), args[:last], func(c *client.Client, ctx context.Context, node string, options ...client.Option) error {
+				return c.Trust(ctx, node, tier, options...)
+			}, "is "+string(tier))
 		},
 	}
 }
@@ -98,36 +87,4 @@ func revocationName(spec api.RevocationSpec) string {
 	}
 	sum := sha256.Sum256([]byte(spec.Value))
 	return fmt.Sprintf("%s-%x", spec.Type, sum[:8])
-}
-
-func (a *app) tokenCommand() *cobra.Command {
-	var tier string
-	var ttl time.Duration
-	create := &cobra.Command{
-		Use:     "create",
-		Short:   "Print a token with which nodes can join",
-		Example: "  (umask 077; berth token create --trust pinned --ttl 1h > node.token)",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			trust, err := parseTier(tier)
-			if err = errors.Join(err, positive("--ttl", ttl)); err != nil {
-				return err
-			}
-			return a.withClient(func(c *client.Client) error {
-				token, err := c.CreateToken(cmd.Context(), api.TokenRequest{Trust: trust, TTL: api.Duration(ttl.String())})
-				if err != nil {
-					return err
-				}
-				if a.structured() {
-					return a.printData(token)
-				}
-				a.printf("%s", token.Token)
-				a.progressf("Nodes can join as %s for %s. To end that sooner: berth revoke token %s", trust, ttl, token.ID)
-				return nil
-			})
-		},
-	}
-	create.Flags().StringVar(&tier, "trust", string(api.TrustPaired), "the tier of the nodes that join with it: discovered, paired or pinned")
-	create.Flags().DurationVar(&ttl, "ttl", 24*time.Hour, "how long nodes can join with it")
-	return group("token", "Manage the tokens with which nodes join", create)
 }

@@ -70,7 +70,7 @@ func (a *app) createUser(ctx context.Context, c *client.Client, user api.UserReq
 	if err != nil {
 		return err
 	}
-	if err := a.printUser(user, issued, own.Servers, own.CA); err != nil {
+	if err := a.printUser(user, issued, c.Servers(), own.CA); err != nil {
 		return err
 	}
 	if lacksNamespace(ctx, c, user.Namespace) {

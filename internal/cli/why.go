@@ -3,15 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
+	"berth.dev/berth/internal/display"
 	"berth.dev/berth/placement"
 )
 
@@ -34,20 +34,18 @@ func (a *app) whyCommand() *cobra.Command {
 				if a.structured() {
 					return a.printData(explanation)
 				}
-				if err := a.printExplanation(explanation); err != nil {
-					return err
-				}
-				return a.printTroubles(cmd.Context(), c, obj)
+				troubles, err := troublesOf(cmd.Context(), c, obj)
+				return errors.Join(a.printExplanation(explanation, troubles), err)
 			})
 		},
 	}
 }
 
-// maxTroubles is how many tasks printTroubles describes.
+// maxTroubles is how many tasks or workloads a command describes as the cause of a wait.
 const maxTroubles = 5
 
-// printTroubles says what is wrong with tasks that have a node, and are not ready or have failed.
-func (a *app) printTroubles(ctx context.Context, c *client.Client, obj api.Object) (err error) {
+// troublesOf says what is wrong with tasks that have a node, and are not ready or have failed.
+func troublesOf(ctx context.Context, c *client.Client, obj api.Object) (troubles []string, err error) {
 	var tasks []api.Task
 	switch obj := obj.(type) {
 	case *api.Task:
@@ -57,10 +55,9 @@ func (a *app) printTroubles(ctx context.Context, c *client.Client, obj api.Objec
 			tasks, err = tasksOf(ctx, c, obj)
 		}
 	}
-	var troubles []string
 	for i, task := range tasks {
 		_, whole := obj.(*api.Workload)
-		if replaced := i+1 < len(tasks) && tasks[i+1].Spec.Index == task.Spec.Index; replaced || whole && task.Spec.Stop != "" {
+		if replaced(tasks, i) || whole && task.Spec.Stop != "" {
 			continue
 		}
 		if unready := describeUnready(&task); task.Status.Error != "" {
@@ -69,53 +66,22 @@ func (a *app) printTroubles(ctx context.Context, c *client.Client, obj api.Objec
 			troubles = append(troubles, unready)
 		}
 	}
-	for _, trouble := range troubles[:min(len(troubles), maxTroubles)] {
-		a.printf("\n%s", trouble)
-	}
 	if more := len(troubles) - maxTroubles; more > 0 {
-		a.printf("\nand %d more", more)
+		troubles = append(troubles[:maxTroubles], fmt.Sprintf("and %d more", more))
 	}
-	return err
+	return troubles, err
 }
 
-// describeUnready is empty unless a running task's probe has said why it fails.
-func describeUnready(task *api.Task) string {
-	ready := meta.FindStatusCondition(task.Status.Conditions, api.ConditionReady)
-	if task.Status.Phase != api.PhaseRunning || ready == nil || ready.Status != metav1.ConditionFalse || ready.Message == "" {
-		return ""
-	}
-	return fmt.Sprintf("task %s on %s is not ready: %s", task.Name, task.Spec.Node, escape(ready.Message))
-}
-
-func (a *app) printExplanation(e *api.Explanation) error {
+// printExplanation puts the causes first: what is wrong with tasks, then what keeps others from a node.
+func (a *app) printExplanation(e *api.Explanation, troubles []string) error {
 	summary := e.Summary
 	if start, found := strings.CutSuffix(summary, placement.Describe(e.Waiting)); found && e.Waiting != nil {
 		summary = start + "no node takes " + count(e.Waiting.Tasks, "task") + "." // the rest follows in full
 	}
-	a.printf("%s", summary)
-	if s := e.Waiting; s != nil {
-		a.printf("")
-		if len(s.Constraints) > 0 {
-			t := newTable(a.stdout)
-			t.row("CONSTRAINT", "FAILS ON", "NODES")
-			for _, c := range s.Constraints {
-				names := strings.Join(c.Examples, ", ")
-				if more := c.Nodes - len(c.Examples); more > 0 {
-					names += fmt.Sprintf(" and %d more", more)
-				}
-				t.row(c.Constraint, fmt.Sprintf("%d of %d", c.Nodes, s.Nodes), names)
-			}
-			if err := t.Flush(); err != nil {
-				return err
-			}
-			a.printf("")
-		}
-		if s.Nodes == 0 {
-			s.Note = cmp.Or(s.Note, "there are no nodes")
-		}
-		a.printCauses("", s.NearestMiss, s.Note)
-		if advice := pinningAdvice(s.NearestMiss); advice != "" {
-			a.printf("%s.", advice)
+	a.printf("%s", strings.Join(append(troubles, summary), "\n\n"))
+	if e.Waiting != nil {
+		if err := a.printShortfall(e.Waiting); err != nil {
+			return err
 		}
 	}
 	for _, choice := range e.Placed {
@@ -125,17 +91,44 @@ func (a *app) printExplanation(e *api.Explanation) error {
 		}
 		a.printf("\n%s is on %s%s:", cmp.Or(choice.Task, fmt.Sprint("Index ", choice.Index)), choice.Node, against)
 		for _, reason := range choice.Reasons {
-			a.printf("  - %s", escape(reason))
+			a.printf("  - %s", display.Line(reason))
 		}
+	}
+	return nil
+}
+
+func (a *app) printShortfall(s *api.Shortfall) error {
+	a.printf("")
+	if len(s.Constraints) > 0 {
+		t := newTable(a.stdout)
+		t.row("CONSTRAINT", "FAILS ON", "NODES")
+		for _, c := range s.Constraints {
+			names := strings.Join(c.Examples, ", ")
+			if more := c.Nodes - len(c.Examples); more > 0 {
+				names += fmt.Sprintf(" and %d more", more)
+			}
+			t.row(c.Constraint, fmt.Sprintf("%d of %d", c.Nodes, s.Nodes), names)
+		}
+		t.row()
+		if err := t.Flush(); err != nil {
+			return err
+		}
+	}
+	if s.Nodes == 0 {
+		s.Note = cmp.Or(s.Note, "there are no nodes")
+	}
+	a.printCauses("", s.NearestMiss, s.Note)
+	if advice := pinningAdvice(s.NearestMiss); advice != "" {
+		a.printf("%s.", advice)
 	}
 	return nil
 }
 
 func (a *app) printCauses(indent, nearestMiss, note string) {
 	if nearestMiss != "" {
-		a.printf("%sNearest miss: %s.", indent, escape(nearestMiss))
+		a.printf("%sNearest miss: %s.", indent, display.Line(nearestMiss))
 	}
 	if note != "" {
-		a.printf("%sNote: %s.", indent, escape(note))
+		a.printf("%sNote: %s.", indent, display.Line(note))
 	}
 }

@@ -21,3 +21,25 @@ func TestDiff(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileIsComparedLineByLine(t *testing.T) {
+	spec := func(content string) *api.WorkloadSpec {
+		return &api.WorkloadSpec{Command: []string{"make"}, Files: map[string]string{"Makefile": content}}
+	}
+	for want, diff := range map[string]api.Diff{
+		"@@ -3,4 +3,4 @@\n files:\n   Makefile: |\n     all: \n-    \\tcc a.c\n+    \\tcc b.c":     {Before: spec("all: \n\tcc a.c\n"), After: spec("all: \n\tcc b.c\n")},
+		"@@ -1,5 +1,5 @@\n command:\n - make\n files:\n-  Makefile: |\n+  Makefile: |-\n     all:": {Before: spec("all:\n"), After: spec("all:")},
+		"@@ -1,4 +0,0 @@\n-command:\n-- make\n-files:\n-  Makefile: |-":                            {Before: spec("")},
+	} {
+		if got := Diff(diff); got != want {
+			t.Errorf("got\n%s\nwant\n%s", got, want)
+		}
+	}
+}
+
+func TestOnlyGraphicCharactersPass(t *testing.T) {
+	const text = "a\n\x1b[2J\x7f é\u202e\xff\n"
+	if line, lines := Line(text), Lines(text); line != `a\n\x1b[2J\x7f é\u202e�\n` || lines != "a\n"+`\x1b[2J\x7f é\u202e�`+"\n" {
+		t.Errorf("got %q and %q", line, lines)
+	}
+}

@@ -10,7 +10,7 @@ import (
 
 // plan drives the planner. One Plan is in flight at a time, and what arrives meanwhile makes up the next.
 func (l *Leader) plan(ctx context.Context) error {
-	p := planner.New(l.config.State.View(), time.Now())
+	p := planner.New(l.config.State.View(), time.Now()).OpenSecretsWith(l.config.Secrets)
 	for ctx.Err() == nil {
 		var answer question
 		select {
@@ -19,7 +19,7 @@ func (l *Leader) plan(ctx context.Context) error {
 		}
 		batch, err := l.config.State.Changes(p.Revision())
 		for err != nil {
-			p = planner.New(l.config.State.View(), time.Now())
+			p = planner.New(l.config.State.View(), time.Now()).OpenSecretsWith(l.config.Secrets)
 			l.fleet.resendVitals()
 			batch, err = l.config.State.Changes(p.Revision())
 		}

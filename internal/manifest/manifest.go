@@ -45,13 +45,6 @@ func (d Document) String() string {
 	return fmt.Sprintf("%s:%d: %s %.80q", d.File, d.Line, d.Kind, d.Object.GetName())
 }
 
-// InventoryFile is a node's inventory as its operator wrote it.
-type InventoryFile struct {
-	Inventory api.Inventory
-	// Named has the top-level keys that the file sets.
-	Named map[string]bool
-}
-
 // reader gathers the documents and the errors of a set of files.
 type reader struct {
 	decoder
@@ -88,35 +81,6 @@ func Read(paths []string, stdin io.Reader, namespace string) ([]Document, error)
 		return nil, err
 	}
 	return r.documents, nil
-}
-
-// ReadInventory reads a file in the shape of a Node's status.inventory. It refuses an empty one,
-// which a failed or unfinished write leaves, and which would take the devices from running tasks.
-func ReadInventory(path string) (*InventoryFile, error) {
-	r := newReader("")
-	file := &InventoryFile{Named: map[string]bool{}}
-	roots := r.load(path, strings.NewReader(""))
-	if len(roots) == 0 && len(r.errs) == 0 {
-		r.reportf(1, "the inventory is empty; to replace nothing that was probed, write {}")
-	}
-	for i, root := range roots {
-		if i > 0 {
-			r.reportf(root.line, "an inventory is one document, and here is a second")
-			break
-		}
-		r.decode(&root, reflect.ValueOf(&file.Inventory).Elem())
-		if len(r.problems) == 0 {
-			r.locate(&root, append(api.ValidateInventory(&file.Inventory, nil), inventorySlips(&root, &file.Inventory)...))
-		}
-		r.flush("")
-		for key := range root.entries {
-			file.Named[key.text] = true
-		}
-	}
-	if err := r.err(); err != nil {
-		return nil, err
-	}
-	return file, nil
 }
 
 func (r *reader) err() error {

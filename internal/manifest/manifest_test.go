@@ -152,7 +152,7 @@ func TestMemoryWithNoUnitIsASlip(t *testing.T) {
 		"memory: 512Ki":     "<nil>",
 		"memory: 536870912": "<nil>",
 	} {
-		if err := Slips(mustRead(t, header+"  command: [run]\n  resources:\n    "+resources)); !strings.Contains(fmt.Sprint(err), want) {
+		if err := CheckToStore(mustRead(t, header+"  command: [run]\n  resources:\n    "+resources)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -90,6 +91,9 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *server) serveCaller(w http.ResponseWriter, r *http.Request, who caller) {
+	if !who.forwarded {
+		w.Header().Set(api.ServersHeader, strings.Join(s.quorum.Addresses(), ","))
+	}
 	if r.URL.Path == statusPath && !who.forwarded && s.relayStatus(w, r, who) {
 		return
 	}

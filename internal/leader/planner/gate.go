@@ -33,7 +33,7 @@ func (p *Planner) gateOf(w *fsm.Workload) gate {
 	return cmp.Or(p.secretGate(w, nil), p.orderGate(w))
 }
 
-// secretGate takes the new Secrets to exist.
+// secretGate takes the new Secrets to exist, with every key.
 func (p *Planner) secretGate(w *fsm.Workload, newSecrets []string) gate {
 	namespace, size := w.Meta.Namespace, 0
 	for _, name := range w.Spec().SecretNames() {
@@ -47,6 +47,9 @@ func (p *Planner) secretGate(w *fsm.Workload, newSecrets []string) gate {
 		}
 		if size += len(secret.Body); size > api.MaxWorkloadSecretBytes {
 			return gate{on, fmt.Sprintf("with %s, its secrets come to over %s", name, api.Bytes(api.MaxWorkloadSecretBytes))}
+		}
+		if missing := p.missingKey(w.Spec(), secret); missing != "" {
+			return gate{on, missing}
 		}
 	}
 	return gate{}

@@ -26,6 +26,7 @@ func (p *Planner) Observe(batch fsm.Batch, now time.Time) {
 		case *fsm.Commit:
 			p.observeCommit(sides[*fsm.Commit](change))
 		case *fsm.Secret:
+			delete(p.secretKeys.known, record.Key())
 			p.touchAll(p.dependents[prerequisite{api.KindSecret, record.Key()}])
 			p.forgiveUsersOf(record)
 		case *fsm.Revocation:

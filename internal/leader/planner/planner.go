@@ -39,6 +39,7 @@ type Planner struct {
 	timers timers
 	// dependents has the workloads that wait for another object to change.
 	dependents map[prerequisite]map[string]struct{}
+	secretKeys secretKeys
 	perNode    map[string]struct{}
 	// cramped has the workloads whose old tasks would stop if their new ones then fitted.
 	// They have no demand in the engine, so it cannot say when room appears.

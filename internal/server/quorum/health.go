@@ -112,3 +112,11 @@ func assess(self *report, applied uint64, members []Member, visible []Server, re
 	}
 	return status
 }
+
+// Addresses are those of the members, as this server knows them.
+func (q *Quorum) Addresses() (addresses []string) {
+	for _, m := range q.members() {
+		addresses = append(addresses, m.Address)
+	}
+	return addresses
+}

@@ -1,0 +1,113 @@
+package client
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// refreshAfter is how long a client that only watches goes without asking who the servers are.
+const refreshAfter = 10 * time.Second
+
+// directory has the addresses of a cluster's servers: those that were configured, and those that its answers have named.
+type directory struct {
+	configured []string
+	file       string // where learned is kept, if anywhere
+
+	mu      sync.Mutex
+	learned learned
+	// header and from are those of the last answer, which came at heard.
+	header, from string
+	heard        time.Time
+}
+
+type learned struct {
+	// Servers are the members that are not among the configured.
+	Servers []string `json:"servers"`
+	// Moved says that no configured address is a member's or took the last connection, so that they are no longer dialled first.
+	Moved bool `json:"moved"`
+}
+
+// cacheFile is empty if the user has no cache directory. Two clusters from one backup
+// have one certificate authority, so the name stands for the configured servers too.
+func cacheFile(credentials Credentials) string {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	name := sha256.Sum256(fmt.Append(nil, credentials.CA, slices.Sorted(slices.Values(credentials.Servers))))
+	return filepath.Join(dir, "berth", fmt.Sprintf("servers-%x.json", name[:16]))
+}
+
+// keepIn takes up what earlier clients have learned. A file that cannot be read has nothing.
+func (d *directory) keepIn(file string) {
+	d.file = file
+	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &d.learned) != nil {
+		d.learned = learned{}
+	}
+}
+
+// tiers returns the servers to dial, and those for when none of them accepts.
+func (d *directory) tiers() (preferred, others []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.learned.Moved {
+		return d.learned.Servers, d.configured
+	}
+	return d.configured, d.learned.Servers
+}
+
+// learn takes the list of members that a server has answered with.
+func (d *directory) learn(header, from string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.heard = time.Now(); header == "" || header == d.header && from == d.from {
+		return
+	}
+	d.header, d.from = header, from
+	isConfigured := func(server string) bool { return slices.Contains(d.configured, server) }
+	members := slices.Sorted(strings.SplitSeq(header, ","))
+	next := learned{Moved: !isConfigured(from) && !slices.ContainsFunc(members, isConfigured)}
+	next.Servers = slices.DeleteFunc(members, isConfigured)
+	if next.Moved == d.learned.Moved && slices.Equal(next.Servers, d.learned.Servers) {
+		return
+	}
+	d.learned = next
+	if d.file != "" {
+		_ = next.save(d.file) // without it, this client still knows the servers for as long as it lives
+	}
+}
+
+// save replaces the file in one step, since other clients may be reading it.
+func (l learned) save(file string) error {
+	data, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	draft := file + "." + randomID()
+	defer os.Remove(draft)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(draft, data, 0o600)); err != nil {
+		return err
+	}
+	return os.Rename(draft, file)
+}
+
+// refreshServers asks in the background, if no answer has come lately: a watch has its one header at its start.
+func (c *Client) refreshServers(ctx context.Context) {
+	d := c.servers
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if c.config.Learn && time.Since(d.heard) > refreshAfter {
+		d.heard = time.Now()
+		go func() { _ = c.call(ctx, &request{method: http.MethodGet, path: "/healthz"}, nil) }() // the next may do better
+	}
+}

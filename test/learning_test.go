@@ -1,0 +1,42 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/client"
+	"berth.dev/berth/test/harness"
+)
+
+// The kubeconfig names one server. A client of each kind is used while a second is there, and then only the second is left.
+func TestAKubeconfigOutlivesItsServers(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, 1)
+	first, second := c.Servers[0], c.NewServer()
+	second.Start()
+	requireVoters(t, c, 2)
+	c.Run("server", "remove", first.Name)
+	first.Wait()
+
+	_, err := c.Client.List[api.Node](t.Context(), "", client.ListOptions{})
+	harness.Must(t, err)
+	if status := c.Run("status"); !strings.Contains(status, second.Address) || strings.Contains(status, first.Address) {
+		t.Error(status)
+	}
+	if kubeconfig := c.Run("user", "create", "ana", "--role", "viewer"); !strings.Contains(kubeconfig, second.Address) {
+		t.Error("a new kubeconfig lacks the server that there is")
+	}
+}
+
+func TestAWrongKeyOfASecretChangesNothing(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, 1, 1)
+	c.Run("trust", "n1", "pinned")
+	c.Run("secret", "create", "db", "--from-literal", "url=hunter2")
+	const manifest = "{apiVersion: berth.dev/v1, kind: Workload, metadata: {name: web}, spec: {command: [sleep, 600], update: {minReady: 0s}, secretEnv: {DB: db/%s}}}"
+	exitsWith(t, c.Spawn(fmt.Sprintf(manifest, "uri"), "commit", "-f", "-"), 1, "needs the key uri of secret db, which has only url\nNo workload was changed")
+	c.Run("secret", "create", "db", "--replace", "--from-literal", "uri=hunter2")
+	c.Commit(fmt.Sprintf(manifest, "uri"))
+}
