@@ -78,7 +78,7 @@ func checkCalls(script string, form bool) (err error) {
 }
 
 // othersFlags belong to other programs, and stand alone in a page.
-var othersFlags = []string{"--context"}
+var othersFlags = []string{"--context", "--as"}
 
 func checkCode(page string, code manual.Code) error {
 	commands := commandsUnder(new(app).rootCommand())

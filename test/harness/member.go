@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net"
 	"os"
@@ -103,10 +104,17 @@ func (m *Member) Kubeconfig() string {
 	return path
 }
 
-// Client talks to this server only.
+// Client talks to this server only: it learns of no other.
 func (m *Member) Client() *client.Client {
-	m.cluster.t.Helper()
-	return Connect(m.cluster.t, m.Kubeconfig())
+	t := m.cluster.t
+	t.Helper()
+	credentials, err := client.ReadKubeconfig(m.cluster.Kubeconfig)
+	Must(t, err)
+	security, err := credentials.TLS()
+	Must(t, err)
+	c := client.ForConfig(client.Config{Servers: []string{m.Address}, Dial: (&tls.Dialer{Config: security}).DialContext})
+	t.Cleanup(c.Close)
+	return c
 }
 
 func (m *Member) up() bool { return m.Process != nil && m.Running() }
