@@ -14,6 +14,7 @@ import (
 type keeperLink interface {
 	Send(keeper.Request)
 	Flush() bool
+	KillGroup(pid int32)
 	Close()
 }
 

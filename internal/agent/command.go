@@ -65,7 +65,32 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 		}
 		return nil, fmt.Errorf("cannot run %s: %w", words[0], errNotInPath)
 	}
+	awaitProgram(programPath(command))
 	return command, nil
+}
+
+func programPath(command *keeper.Command) string {
+	if filepath.IsAbs(command.Path) {
+		return command.Path
+	}
+	return command.Dir + "/" + command.Path
+}
+
+// awaitProgram reads the start of a program, so that a file server that has gone quiet holds up this task alone.
+// In exec it would hold up the whole keeper. Any failure is exec's to report.
+func awaitProgram(path string) {
+	if !isProgram(path) {
+		return
+	}
+	if file, err := os.Open(path); err == nil {
+		_, _ = file.Read(make([]byte, 1))
+		file.Close()
+	}
+}
+
+func isProgram(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
 // cannotRun names the program before expansion, which could bring in a Secret.
@@ -88,8 +113,7 @@ func lookPath(program, path, workingDir string) string {
 		if !filepath.IsAbs(dir) {
 			dir = filepath.Join(workingDir, dir)
 		}
-		candidate := filepath.Join(dir, program)
-		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+		if candidate := filepath.Join(dir, program); isProgram(candidate) {
 			return candidate
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -101,10 +100,7 @@ func (p *preparation) checkProgram() error {
 	if p.programNeedsSecrets() {
 		return nil
 	}
-	path := command.Path
-	if !filepath.IsAbs(path) {
-		path = command.Dir + "/" + path
-	}
+	path := programPath(command)
 	if err = mayExecute(p.user, path); err == nil {
 		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
 			err = unix.EISDIR

@@ -202,6 +202,9 @@ func (r *agentRun) Send(request keeper.Request) {
 
 func (r *agentRun) Flush() bool { return !r.killed.Load() }
 
+// KillGroup has nothing to do, since this keeper is never held up.
+func (*agentRun) KillGroup(int32) {}
+
 func (*agentRun) Close() {}
 
 // announce needs the lock.

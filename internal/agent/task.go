@@ -43,6 +43,8 @@ type task struct {
 	turn    chan struct{}
 	lastPut uint64
 
+	// deadline is the end of the latest lease that this agent has given the keeper, or 0.
+	deadline uptime.Instant
 	// given has the Secrets that the latest attempt was started with. Those of order may have changed since.
 	given secrets
 
@@ -117,6 +119,7 @@ func (a *agent) drive(t *task) {
 	}
 	now := uptime.Now()
 	next := t.life.advance(now, t.order != nil)
+	a.watchDeadline(t, &next, now)
 	t.intake.settle(t.life.Launched)
 	if next.start && a.mayStart(t) && t.cancelPrepare == nil {
 		a.prepare(t)
@@ -216,6 +219,7 @@ func (a *agent) launch(t *task, command *keeper.Command, err error) {
 	if t.life.Rules.Exclusive {
 		command.Deadline = a.leases[t.id]
 	}
+	t.deadline = command.Deadline
 	a.tell(t, keeper.Request{Start: command})
 }
 

@@ -13,12 +13,17 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 const retryEvery = 10 * time.Millisecond
 
 // Client is an agent's connection to the keeper.
-type Client struct{ wire *wire }
+type Client struct {
+	wire *wire
+	pid  int // the keeper's
+}
 
 // Attach connects to the keeper of a data directory, and starts one if there is none.
 // A tethered keeper shuts down when the connection closes.
@@ -27,7 +32,7 @@ func Attach(ctx context.Context, dataDir string, tethered bool) (*Client, *Welco
 		w, welcome, err := greet(ctx, dataDir, hello{Version: protocolVersion, Tethered: tethered})
 		switch {
 		case err == nil && welcome.Version == protocolVersion:
-			return &Client{w}, welcome, nil
+			return &Client{w, welcome.PID}, welcome, nil
 		case err == nil:
 			w.close()
 			return nil, nil, fmt.Errorf("the running keeper speaks protocol %d and this berth speaks %d: drain the node, then send the keeper SIGTERM",
@@ -54,6 +59,18 @@ func (c *Client) Receive() (Record, error) {
 	var record Record
 	err := c.wire.decoder.Decode(&record)
 	return record, err
+}
+
+// KillGroup ends a task's process group without the keeper's help. It does nothing once the keeper has
+// reaped the main process, whose pid may then be a stranger's.
+func (c *Client) KillGroup(pid int32) {
+	process, err := procfs.NewProc(int(pid))
+	if err != nil {
+		return
+	}
+	if stat, err := process.Stat(); err == nil && stat.PPID == c.pid {
+		_ = syscall.Kill(-int(pid), syscall.SIGKILL)
+	}
 }
 
 // Close detaches.

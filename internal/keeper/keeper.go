@@ -219,7 +219,7 @@ func (k *keeper) attach(agent *attachment) {
 	}
 	k.agent, k.attached = agent, true
 	agent.send(Welcome{
-		Version: protocolVersion, Layout: k.layout,
+		Version: protocolVersion, PID: os.Getpid(), Layout: k.layout,
 		Unenforced: k.cgroups.unenforced(), Records: k.journal.all(),
 	})
 }

@@ -157,7 +157,7 @@ func (k *keeper) reap() {
 		if status.Signaled() {
 			p.exit.Signal, p.exit.Code = status.Signal(), 128+int32(status.Signal())
 		}
-		p.exit.Lapsed = p.lapsed && status.Signaled()
+		p.exit.Lapsed = (p.lapsed || p.pastDeadline(p.exit.At)) && status.Signaled() // the agent may have come first
 		p.tripwire.trip()
 		p.exit.OutOfMemory = p.exit.Code != 0 && p.cgroup.ranOutOfMemory()
 		if p.overdue != nil {

@@ -25,6 +25,7 @@ type hello struct {
 // Welcome is the keeper's answer to an agent that attaches.
 type Welcome struct {
 	Version int    `msgpack:"version"`
+	PID     int    `msgpack:"pid"`
 	Layout  Layout `msgpack:"layout"`
 	// Unenforced says why CPU and memory limits have no effect here. It is empty if they do.
 	Unenforced string   `msgpack:"unenforced"`
