@@ -15,6 +15,7 @@ import (
 
 	"berth.dev/berth/internal/apiserver"
 	"berth.dev/berth/internal/apitest"
+	"berth.dev/berth/internal/server/quorum"
 	"berth.dev/berth/transport"
 )
 
@@ -59,7 +60,7 @@ func TestAWatchEndsWithItsCertificate(t *testing.T) {
 				request = watchWith(t, &x509.Certificate{Subject: pkix.Name{Organization: []string{string(transport.RoleServer)}, CommonName: "s2"}})
 				request.Header.Set(userHeader, who.header())
 			}
-			leader := &server{router: newRouter(nil), api: apiserver.New(apiserver.Config{Cluster: apitest.New(t)})}
+			leader := &server{quorum: new(quorum.Quorum), router: newRouter(nil), api: apiserver.New(apiserver.Config{Cluster: apitest.New(t)})}
 			leader.router.setHere(new(leadership))
 			began, answer := time.Now(), httptest.NewRecorder()
 			leader.ServeHTTP(answer, request)
