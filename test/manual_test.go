@@ -75,7 +75,7 @@ var tours = map[string]tour{
 	"docs/deploying.md": {
 		serves: map[string]string{"berth dev": `(?s)(hello-\d-\w+ is ready at.*){3}`},
 		skips: map[string]string{
-			"berth init": "TestDeployingByHand", "# A server": "it needs systemd: see TestPackage", "apt": "TestPackage",
+			"berth init": "TestDeployingByHand", "dpkg": "TestUnderSystemd", "install": "TestUnderSystemd", "# A server": "TestUnderSystemd",
 			"docker": "it needs a container engine; TestTheComposeFilesCommandsBringUpACluster comes closest",
 		},
 	},

@@ -5,12 +5,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
 
 	"berth.dev/berth/test/harness"
+	"berth.dev/berth/test/manual"
 )
 
 // runbook has the commands of docs/runbook.md by heading, and knows which have been run.
@@ -21,16 +21,7 @@ type runbook struct {
 
 func TestRunbook(t *testing.T) {
 	t.Parallel()
-	text, err := os.ReadFile("../docs/runbook.md")
-	harness.Must(t, err)
-	book := &runbook{commands: map[string]string{}}
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```")
-	for _, section := range strings.Split(string(text), "\n## ")[1:] {
-		heading, _, _ := strings.Cut(section, "\n")
-		for _, block := range blocks.FindAllStringSubmatch(section, -1) {
-			book.commands[heading] += block[1]
-		}
-	}
+	book := &runbook{commands: manual.Sections(t, "docs/runbook.md")}
 	stories := map[string]func(*testing.T, *runbook){
 		"servers come and go":                    serversComeAndGo,
 		"nodes come and go":                      nodesComeAndGo,

@@ -18,7 +18,9 @@ const Inline = "inline"
 // Code is a fenced block, whose kind is what follows the opening fence, or a span within a line.
 type Code struct {
 	Kind, Text string
-	Line       int
+	// Heading is the last one before it, of the second level.
+	Heading string
+	Line    int
 	// InTable is set for a span in a table's row.
 	InTable bool
 }
@@ -54,6 +56,9 @@ func Read(t testing.TB, page string) (all []Code) {
 	for _, at := range code.FindAllStringSubmatchIndex(text, -1) {
 		before := text[:at[0]]
 		found := Code{Kind: Inline, Line: 1 + strings.Count(before, "\n")}
+		if start := strings.LastIndex(before, "\n## "); start >= 0 {
+			found.Heading, _, _ = strings.Cut(before[start+len("\n## "):], "\n")
+		}
 		if at[2] >= 0 {
 			found.Kind, found.Text = text[at[2]:at[3]], text[at[4]:at[5]]
 		} else {
@@ -74,4 +79,16 @@ func Find(t testing.TB, page, text string) string {
 		t.Fatalf("%s has no code with %q", page, text)
 	}
 	return all[at].Text
+}
+
+// Sections returns a page's commands by heading.
+func Sections(t testing.TB, page string) map[string]string {
+	t.Helper()
+	commands := map[string]string{}
+	for _, code := range Read(t, page) {
+		if code.Shell() {
+			commands[code.Heading] += code.Text
+		}
+	}
+	return commands
 }

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"os"
@@ -28,51 +27,24 @@ type composeService struct {
 
 // compose stands in for a container engine. Each service has namespaces of its own, its volumes, and the others' names.
 type compose struct {
-	t        *testing.T
+	lan
 	Services map[string]composeService
-	// dir has the volumes, and prefix begins the network namespaces' names.
-	dir, prefix string
+	// dir has the volumes.
+	dir string
 }
 
 func newCompose(t *testing.T) *compose {
-	c := &compose{t: t, dir: harness.TempDir(t), prefix: "berth-" + rand.Text()[:8] + "-"}
+	c := &compose{lan: newLAN(t), dir: harness.TempDir(t)}
 	text, err := os.ReadFile(composeFile)
 	harness.Must(t, err)
 	harness.Must(t, yaml.Unmarshal(text, c))
-	if output, err := exec.Command("unshare", "--net", "--mount", "ip", "link", "add", "type", "bridge").CombinedOutput(); err != nil {
-		t.Skipf("this needs root, iproute2 and namespaces: %v %s", err, output)
-	}
-	c.addNamespace("hub")
-	c.ip("hub", "link add br0 up type bridge")
 	hosts := "127.0.0.1 localhost\n"
 	for i, name := range slices.Sorted(maps.Keys(c.Services)) {
-		c.addNamespace(name)
-		c.ip("hub", fmt.Sprintf("link add %s-0 up master br0 type veth peer name eth0 netns %s", name, c.prefix+name))
-		c.ip(name, fmt.Sprintf("address add 172.31.0.%d/24 dev eth0", 2+i), "link set eth0 up", "link set lo up")
+		c.addHost(name, fmt.Sprint("172.31.0.", 2+i))
 		hosts += fmt.Sprintf("172.31.0.%d %s\n", 2+i, name)
 	}
 	harness.Must(t, os.WriteFile(filepath.Join(c.dir, "hosts"), []byte(hosts), 0o644))
 	return c
-}
-
-func mustRun(t *testing.T, name string, args ...string) string {
-	t.Helper()
-	output, err := exec.Command(name, args...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s %q: %v\n%s", name, args, err, output)
-	}
-	return string(output)
-}
-
-func (c *compose) addNamespace(name string) {
-	mustRun(c.t, "ip", "netns", "add", c.prefix+name)
-	c.t.Cleanup(func() { mustRun(c.t, "ip", "netns", "delete", c.prefix+name) })
-}
-
-func (c *compose) ip(namespace string, commands ...string) {
-	for _, command := range commands {
-		mustRun(c.t, "ip", append([]string{"-n", c.prefix + namespace}, strings.Fields(command)...)...)
-	}
 }
 
 // spawn runs a command in a service. Killing the result ends all that the command started.
@@ -148,28 +120,8 @@ func TestTheComposeFilesCommandsBringUpACluster(t *testing.T) {
 	}
 }
 
-func needProgram(t *testing.T, name string) {
-	if _, err := exec.LookPath(name); err != nil {
-		t.Skip(name, "is not installed")
-	}
-}
-
 func TestComposeAcceptsTheFile(t *testing.T) {
 	t.Parallel()
 	needProgram(t, "docker-compose")
 	requireEqual(t, "the complaints", mustRun(t, "docker-compose", "--file", composeFile, "--profile", "cli", "config", "--quiet"), "")
-}
-
-func TestSystemdAcceptsTheUnits(t *testing.T) {
-	t.Parallel()
-	needProgram(t, "systemd-analyze")
-	for _, name := range []string{"berth-server.service", "berth-agent.service"} {
-		text, err := os.ReadFile(filepath.Join("../deploy", name))
-		harness.Must(t, err)
-		path := filepath.Join(t.TempDir(), name)
-		harness.Must(t, os.WriteFile(path, []byte(strings.ReplaceAll(string(text), "/usr/local/bin/berth", harness.Binary)), 0o644))
-		if output := mustRun(t, "systemd-analyze", "verify", path); strings.Contains(output, name) {
-			t.Error(output)
-		}
-	}
 }
