@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	listvalidation "k8s.io/apimachinery/pkg/apis/meta/internalversion/validation"
@@ -142,7 +143,7 @@ func checkValueSets(labelSelector string) error {
 	for _, opened := range strings.Split(labelSelector, "(")[1:] {
 		set, _, _ := strings.Cut(opened, ")")
 		for value := range strings.SplitSeq(set, ",") {
-			if faults := validation.IsValidLabelValue(strings.TrimSpace(value)); len(faults) > 0 {
+			if faults := content.IsLabelValue(strings.TrimSpace(value)); len(faults) > 0 {
 				return apierrors.NewBadRequest(fmt.Sprintf("the selector's value %.100q is not valid: %s", value, faults[0]))
 			}
 		}
