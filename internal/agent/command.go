@@ -82,9 +82,9 @@ func awaitProgram(path string) {
 	if !isProgram(path) {
 		return
 	}
-	if file, err := os.Open(path); err == nil {
-		_, _ = file.Read(make([]byte, 1))
-		file.Close()
+	if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil { // in fewer calls than os.Open
+		_, _ = unix.Read(fd, make([]byte, 1))
+		unix.Close(fd)
 	}
 }
 

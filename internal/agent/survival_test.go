@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
 	bolt "go.etcd.io/bbolt"
@@ -183,4 +184,22 @@ func committedExit(t *testing.T, dataDir string) (found bool) {
 		return nil
 	}))
 	return found
+}
+
+func TestShutdownEndsWhatADyingKeeperLeaves(t *testing.T) {
+	n := startNode(t, job{id: 1, spec: shell(scatter + "sleep 1000")})
+	pids := n.printedPIDs(1)
+	n.stop()
+	n.killKeeper()
+	// A killed keeper holds its lock until its last thread has gone.
+	var lock *os.File
+	eventually(t, "the lock", func() bool {
+		lock, _ = keeper.Lock(filepath.Join(n.config.DataDir, "keeper"))
+		return lock != nil
+	})
+	time.AfterFunc(100*time.Millisecond, func() { keeper.Unlock(lock) })
+	must(t, keeper.Shutdown(t.Context(), n.config.DataDir))
+	for _, pid := range pids {
+		expect(t, "whether a descendant runs", alive(pid), false)
+	}
 }

@@ -81,18 +81,28 @@ func Shutdown(ctx context.Context, dataDir string) error {
 	if _, err := os.Stat(homePath(dataDir)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if !running(dataDir) { // one that was killed may have left processes, which the next one ends
-		if err := launch(ctx, dataDir); err != nil {
-			return err
-		}
+	heard, err := dismiss(ctx, dataDir)
+	if heard || err != nil {
+		return err
 	}
+	// A keeper that was killed, even just now, may have left processes, which the next one ends.
+	if err := launch(ctx, dataDir); err != nil {
+		return err
+	}
+	_, err = dismiss(ctx, dataDir)
+	return err
+}
+
+// dismiss waits until no keeper runs, and reports whether one heard that it should shut down.
+func dismiss(ctx context.Context, dataDir string) (heard bool, err error) {
 	for running(dataDir) {
-		_, _, _ = greet(ctx, dataDir, hello{Version: protocolVersion, Shutdown: true}) // it hangs up when it has heard
+		_, _, err := greet(ctx, dataDir, hello{Version: protocolVersion, Shutdown: true})
+		heard = heard || errors.Is(err, io.EOF) // it hangs up when it has read that
 		if err := pause(ctx); err != nil {
-			return fmt.Errorf("wait for the keeper of %s: %w", dataDir, err)
+			return heard, fmt.Errorf("wait for the keeper of %s: %w", dataDir, err)
 		}
 	}
-	return nil
+	return heard, nil
 }
 
 func greet(ctx context.Context, dataDir string, greeting hello) (*wire, *Welcome, error) {
