@@ -1,9 +1,10 @@
 // Picks the page for the address, subscribes to its feeds, and draws it inside the frame.
 import { enter, queryOf, session, subscribe } from "./api.js";
-import { commitPage, commitsPage, historyPage } from "./commits.js";
+import { commitPage, commitsPage } from "./commits.js";
 import { h, patch } from "./dom.js";
 import { nodePage, nodesPage } from "./fleet.js";
 import { sentence } from "./format.js";
+import { historyPage } from "./history.js";
 import { listenForKeys, showKeys } from "./keys.js";
 import { releaseLogs } from "./logs.js";
 import { eventsPage, overviewPage } from "./overview.js";

@@ -1,3 +1,4 @@
+// Figures and times as text.
 export const number = new Intl.NumberFormat("en", { maximumFractionDigits: 1 }).format;
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);

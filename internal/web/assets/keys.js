@@ -1,3 +1,4 @@
+// The keys that work on every page.
 import { closeButton, showDialog } from "./actions.js";
 import { h } from "./dom.js";
 import { section } from "./route.js";

@@ -1,3 +1,4 @@
+// The first page, and that of all events.
 import { commitItem, noCommits } from "./commits.js";
 import { h } from "./dom.js";
 import { claimStats, fleetPanel, nodesStat } from "./fleet.js";

@@ -1,3 +1,4 @@
+// The table of tasks, which workloads and nodes share.
 import { h } from "./dom.js";
 import { badge, choices, empty, loaded, more, panel, rowLink, table } from "./parts.js";
 import { here, nodeHref, workloadHref } from "./route.js";
