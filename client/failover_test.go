@@ -162,7 +162,10 @@ func TestWatchResumes(t *testing.T) {
 func TestAWatchLearnsOfNewServers(t *testing.T) {
 	withRig(t, func(r *rig, ctx context.Context) {
 		go func() {
-			for range r.client.Watch[api.Workload](ctx, "", client.ListOptions{}) { //nolint:revive // only its connection matters
+			for _, err := range r.client.Watch[api.Workload](ctx, "", client.ListOptions{}) {
+				if err != nil && ctx.Err() == nil {
+					t.Error(err)
+				}
 			}
 		}()
 		time.Sleep(time.Minute)

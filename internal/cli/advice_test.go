@@ -1,10 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -114,30 +110,6 @@ func TestInitSaysWhereServersMustListen(t *testing.T) {
 	}
 }
 
-func TestABackupReplacesOnlyABackup(t *testing.T) {
-	t.Parallel()
-	const fresh = "berth-backup 1\nnew"
-	for old, want := range map[string]string{
-		"":                    fresh,
-		"berth-backup 1\nold": fresh,
-		"berth-secret.v1.abc": "berth-secret.v1.abc",
-		"x":                   "x",
-	} {
-		path := filepath.Join(t.TempDir(), "file")
-		if err := os.WriteFile(path, []byte(old), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		err := replaceBackup(path, []byte(fresh))
-		if got := string(noError(os.ReadFile(path))); got != want || (err == nil) != (want == fresh) {
-			t.Errorf("over %q, the file has %q, and the error is %v", old, got, err)
-		}
-	}
-	absent := filepath.Join(t.TempDir(), "absent")
-	if err, ok := errors.AsType[*fs.PathError](replaceBackup(filepath.Join(absent, "file"), nil)); !ok || err.Path != absent {
-		t.Errorf("the error does not name the missing directory: %v", err)
-	}
-}
-
 func TestANounFirstLeadsToBerthsCommand(t *testing.T) {
 	f := newFixture(t)
 	for line, want := range map[string]string{
@@ -194,4 +166,19 @@ func TestRefusalsAreInPlainWords(t *testing.T) {
 	if got := plainWords(tasks); got != tasks {
 		t.Errorf("a task's own words became %q", got)
 	}
+}
+
+func TestAnotherSchedulersWordGetsASuggestion(t *testing.T) {
+	newFixture(t).berth("rollout undo", "").exits(exitUsage, "Did you mean", "revert")
+}
+
+func TestMistakesFailAndSayWhatToDo(t *testing.T) {
+	f := newFixture(t)
+	f.berth("completion", "").exits(exitUsage, "bash, zsh")
+	f.berth("completion tcsh", "").exits(exitUsage, "tcsh")
+	f.berth("help comit", "").exits(exitUsage, "Did you mean", "commit")
+	f.berth("help commit", "").exits(exitDone, "--prune")
+	f.berth("scale web 2 -n prod", "").exits(exitFailed, `"web" not found`, "`berth get workloads -n prod`")
+	f.berth("why web -n prod", "").exits(exitFailed, "`berth get workloads,tasks -n prod`")
+	f.berth("describe node n9 -n prod", "").exits(exitFailed, "`berth get nodes`")
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -137,7 +136,7 @@ After Committed there is only forward: commit a fix, or use revert.`,
 		Args:    exactly(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withClient(func(c *client.Client) error {
-				commit, err := c.Abort(cmd.Context(), a.namespace(), strings.TrimPrefix(args[0], "commit/"))
+				commit, err := c.Abort(cmd.Context(), a.namespace(), nameOf(api.KindCommit, args[0]))
 				if err != nil {
 					return err
 				}

@@ -9,27 +9,16 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
 )
 
 const (
-	// crashLimit is how often a new task of a service may crash before the wait for its release ends.
-	crashLimit = 3
-	// refusalLimit is how many different nodes may refuse it.
-	refusalLimit = 10
 	// countsEvery spaces the lines that only count ready tasks.
 	countsEvery = 500 * time.Millisecond
 	// probesEvery spaces the looks at why new tasks are not ready.
 	probesEvery = 2 * time.Second
 )
-
-// releaseFailure says that a committed change will not become active by itself.
-type releaseFailure struct{ workload, cause string }
-
-func (f *releaseFailure) Error() string { return f.workload + ": " + f.cause }
 
 // release follows the workloads that a commit changes, and their failing tasks.
 type release struct {
@@ -41,13 +30,16 @@ type release struct {
 	// prerequisites are named in some workload's `after`. A commit waits for no other Batch workload.
 	prerequisites map[string]bool
 
-	mu        sync.Mutex
-	phases    int                 // of the timeline, that have been printed
-	awaited   string              // what it was last said to wait for
-	rollouts  map[string]*rollout // by workload
-	counts    string              // the last line of them
-	countedAt time.Time
+	mu            sync.Mutex
+	phases        int                 // of the timeline, that have been printed
+	awaited       string              // what it was last said to wait for
+	rollouts      map[string]*rollout // by workload
+	counts, shown taskCounts
+	shownAt       time.Time
 }
+
+// taskCounts sums the services of a commit.
+type taskCounts struct{ ready, updated, desired int32 }
 
 // rollout is what is known of one workload. Its two watches arrive in any order.
 type rollout struct {
@@ -59,41 +51,11 @@ type rollout struct {
 	explained bool             // a failure has been printed with its output
 }
 
-// tally counts one index's failures over its tasks: a refusal, or a gang's retry, leads to a new one.
-type tally struct {
-	attempts  map[string]uint32 // by task
-	refusedBy map[string]string // the node, by task
-}
-
-func (t *tally) add(task *api.Task) {
-	if refusalOf(task) != nil {
-		t.refusedBy[task.Name] = task.Spec.Node
-	} else {
-		t.attempts[task.Name] = task.Status.Attempt
-	}
-}
-
-// verdict is empty while there is hope. A node that refuses twice shows that no other is left to try.
-func (t *tally) verdict() string {
-	crashes := len(t.attempts)
-	for _, attempt := range t.attempts {
-		crashes = max(crashes, int(attempt))
-	}
-	refusals, nodes := len(t.refusedBy), len(slices.Compact(slices.Sorted(maps.Values(t.refusedBy))))
-	switch {
-	case crashes >= crashLimit:
-		return fmt.Sprintf("a new task has crashed %d times", crashes)
-	case refusals >= crashLimit && nodes < refusals, refusals >= refusalLimit:
-		return fmt.Sprintf("a new task was refused %d times", refusals)
-	}
-	return ""
-}
-
 // awaitCommit returns a *releaseFailure as soon as it is plain that waiting will not help.
 func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Commit) (*api.Commit, error) {
 	watching, abort := context.WithCancelCause(ctx)
 	r := &release{app: a, client: c, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}, watched: map[string]bool{}}
-	r.watches.Go(func() { r.explainProbes(watching) })
+	r.watches.Go(func() { r.explainLag(watching) })
 	latest, err := c.AwaitCommit(watching, commit, func(progress client.CommitProgress) error {
 		r.progressed(progress)
 		r.watchFailures(watching, progress)
@@ -113,32 +75,6 @@ func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Com
 		}
 	}
 	return latest, failure
-}
-
-// watchFailures follows the tasks whose attempt has ended: by workload while those are few, and else in the whole namespace.
-func (r *release) watchFailures(ctx context.Context, progress client.CommitProgress) {
-	watch := func(selector string) {
-		if r.watched[selector] {
-			return
-		}
-		r.watched[selector] = true
-		r.watches.Go(func() {
-			// If this watch fails, the workloads' conditions still tell.
-			for event, err := range r.client.Watch[api.Task](ctx, progress.Commit.Namespace, client.ListOptions{FieldSelector: selector}) {
-				if err == nil && (event.Type == client.Added || event.Type == client.Modified) {
-					r.taskEnded(event.Object)
-				}
-			}
-		})
-	}
-	const ended = "status.hasOutcome=true"
-	if len(progress.Workloads) > client.FewWorkloads {
-		watch(ended)
-		return
-	}
-	for name := range progress.Workloads {
-		watch(ended + "," + client.OfWorkload(name).FieldSelector)
-	}
 }
 
 func (r *release) rolloutOf(workload string) *rollout {
@@ -166,10 +102,18 @@ func (r *release) progressed(progress client.CommitProgress) {
 			ready, updated, desired = ready+status.Ready, updated+status.Updated, desired+status.Desired
 		}
 	}
-	counts := fmt.Sprintf("%s wanted: %d up to date, %d ready", count(desired, "task"), updated, ready)
-	if desired > 0 && counts != r.counts && time.Since(r.countedAt) >= countsEvery && !progress.Commit.Status.Phase.Finished() {
-		r.counts, r.countedAt = counts, time.Now()
-		r.app.showProgress(float64(min(updated, ready))/float64(desired), counts)
+	r.counts = taskCounts{ready, updated, desired}
+	if !progress.Commit.Status.Phase.Finished() {
+		r.showCounts()
+	}
+}
+
+// showCounts leaves counts that come too soon after the last for a later call.
+func (r *release) showCounts() {
+	if c := r.counts; c.desired > 0 && c != r.shown && time.Since(r.shownAt) >= countsEvery {
+		r.shown, r.shownAt = c, time.Now()
+		text := fmt.Sprintf("%s wanted: %d up to date, %d ready", count(c.desired, "task"), c.updated, c.ready)
+		r.app.showProgress(float64(min(c.updated, c.ready))/float64(c.desired), text)
 	}
 }
 
@@ -212,14 +156,17 @@ func awaitedBy(status api.CommitStatus) string {
 	return ""
 }
 
-// explainProbes says, until ctx ends, why the new tasks of the first few workloads that lag are not ready.
-func (r *release) explainProbes(ctx context.Context) {
+// explainLag says, until ctx ends, how far the tasks are, and why those of the first few workloads that lag are not ready.
+func (r *release) explainLag(ctx context.Context) {
 	for ticks := time.Tick(probesEvery); ; {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
 			return
 		}
+		r.mu.Lock()
+		r.showCounts()
+		r.mu.Unlock()
 		for _, workload := range r.lagging() {
 			tasks, _ := tasksOf(ctx, r.client, workload) // the next look may do better
 			i := slices.IndexFunc(tasks, func(t api.Task) bool {
@@ -244,53 +191,4 @@ func (r *release) lagging() (workloads []*api.Workload) {
 		}
 	}
 	return workloads
-}
-
-func (r *release) taskEnded(task *api.Task) {
-	if task.Spec.Stop != "" || task.Status.Error == "" && task.Status.ExitCode == nil && refusalOf(task) == nil {
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	rollout := r.rolloutOf(task.Spec.Workload)
-	switch generation := task.Spec.WorkloadGeneration; {
-	case task.Status.Phase == api.PhaseSucceeded && task.Status.FinishedAt != nil:
-		return
-	case rollout.failing == nil || generation > rollout.failing.Spec.WorkloadGeneration:
-		rollout.tallies = map[int32]*tally{}
-	case generation < rollout.failing.Spec.WorkloadGeneration:
-		return
-	}
-	if rollout.tallies[task.Spec.Index] == nil {
-		rollout.tallies[task.Spec.Index] = &tally{map[string]uint32{}, map[string]string{}}
-	}
-	rollout.failing = task
-	rollout.tallies[task.Spec.Index].add(task)
-	r.review(rollout)
-}
-
-// review prints what is new about a workload, and ends the wait if its release has failed.
-func (r *release) review(rollout *rollout) {
-	workload := rollout.workload
-	if workload == nil || workload.Status.ObservedGeneration != workload.Generation ||
-		workload.Spec.Mode == api.ModeBatch && !r.prerequisites[workload.Name] {
-		return
-	}
-	if waiting := conditionMessage(workload.Status.Conditions, api.ConditionWaiting); waiting != rollout.waiting {
-		if rollout.waiting = waiting; waiting != "" {
-			r.app.progressf("%s: waiting: %s", workload.Name, waiting)
-		}
-	}
-	if task := rollout.failing; task != nil && task.Spec.WorkloadGeneration == workload.Generation {
-		if !rollout.explained {
-			rollout.explained = true
-			r.app.progressf("%s: %s%s", workload.Name, describeEnd(task), quoteOutput(task))
-		}
-		if verdict := rollout.tallies[task.Spec.Index].verdict(); verdict != "" && workload.Spec.Mode != api.ModeBatch {
-			r.abort(&releaseFailure{workload.Name, verdict + ": " + describeEnd(task)})
-		}
-	}
-	if workload.Status.Failed > 0 && meta.IsStatusConditionTrue(workload.Status.Conditions, api.ConditionFailed) {
-		r.abort(&releaseFailure{workload.Name, conditionMessage(workload.Status.Conditions, api.ConditionFailed)})
-	}
 }

@@ -179,8 +179,10 @@ func TestCommitSaysWhyAProbeFails(t *testing.T) {
 	f := newFixture(t)
 	commit := f.berth("commit -f -", workloadYAML("web", "ready: {command: [check]}"))
 	f.decideNext("")
+	commit.awaitOutput("0 up to date")
 	task := f.startTask("web", 0, api.TaskState{Phase: api.PhaseRunning, Attempt: 1, Unready: "no database"})
 	commit.awaitOutput("is not ready: no database")
+	commit.awaitOutput("1 up to date") // although no change followed it
 	f.report(task, runningState)
 	commit.exits(exitDone)
 }

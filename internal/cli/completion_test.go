@@ -37,17 +37,3 @@ func TestCompletionKnowsLiveNames(t *testing.T) {
 		}
 	}
 }
-
-func TestAnotherSchedulersWordGetsASuggestion(t *testing.T) {
-	newFixture(t).berth("rollout undo", "").exits(exitUsage, "Did you mean", "revert")
-}
-
-func TestMistakesFailAndSayWhatToDo(t *testing.T) {
-	f := newFixture(t)
-	f.berth("completion", "").exits(exitUsage, "bash, zsh")
-	f.berth("completion tcsh", "").exits(exitUsage, "tcsh")
-	f.berth("help comit", "").exits(exitUsage, "Did you mean", "commit")
-	f.berth("help commit", "").exits(exitDone, "--prune")
-	f.berth("scale web 2 -n prod", "").exits(exitFailed, `"web" not found`, "`berth get workloads -n prod`")
-	f.berth("describe node n9 -n prod", "").exits(exitFailed, "`berth get nodes`")
-}

@@ -35,6 +35,7 @@ func TestUsageErrorsExit2(t *testing.T) {
 		"secret create a --from-literal b": "KEY=VALUE",
 		"run":                              "give a command",
 		"run --memory 512m app":            "512Mi",
+		"run --memory 512 app":             "is counted in bytes",
 		"drain":                            "drain needs NODE...",
 	} {
 		if out := f.berth(line, "").exits(exitUsage, want); out != "" {

@@ -105,5 +105,5 @@ func (a *app) findWorkloadOrTask(ctx context.Context, c *client.Client, arg stri
 			}
 		}
 	}
-	return nil, fmt.Errorf("workload or task %q not found in namespace %s; `berth get workloads,tasks` lists them", arg, a.namespace())
+	return nil, fmt.Errorf("workload or task %q not found in namespace %s; `berth get workloads,tasks%s` lists them", arg, a.namespace(), inNamespace(a.namespace()))
 }

@@ -1,4 +1,4 @@
-// Package cli is berth's command line: flags, output and exit codes.
+// Package cli owns berth's command line: its commands and flags, what they print, and their exit codes.
 // Data goes to standard output, and progress to standard error.
 package cli
 

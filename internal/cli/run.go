@@ -18,6 +18,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
+	"berth.dev/berth/internal/manifest"
 )
 
 const (
@@ -110,6 +111,9 @@ func (a *app) workloadToRun(ctx context.Context, c *client.Client, o runOptions,
 }
 
 func (o runOptions) override(spec *api.WorkloadSpec) error {
+	if err := manifest.LacksUnit(api.Quantity(o.memory), "--memory").ToAggregate(); err != nil {
+		return usagef("%w", err)
+	}
 	resources := &spec.Resources
 	resources.CPU, resources.Memory = cmp.Or(api.Quantity(o.cpu), resources.CPU), cmp.Or(api.Quantity(o.memory), resources.Memory)
 	spec.Placement.NodeSelector = cmp.Or(o.selector, spec.Placement.NodeSelector)

@@ -49,9 +49,9 @@ func ReadInventory(path string) (*InventoryFile, error) {
 // inventorySlips also refuses an amount with no value, which a template's unset variable leaves.
 // A list with no value is what a template's loop leaves, and means none.
 func inventorySlips(root *node, inventory *api.Inventory) field.ErrorList {
-	found := append(lacksUnit(inventory.Memory, "memory"), lacksUnit(inventory.Reserved.Memory, "reserved.memory")...)
+	found := append(LacksUnit(inventory.Memory, "memory"), LacksUnit(inventory.Reserved.Memory, "reserved.memory")...)
 	for i, gpu := range inventory.GPUs {
-		found = append(found, lacksUnit(gpu.Memory, fmt.Sprintf("gpus[%d].memory", i))...)
+		found = append(found, LacksUnit(gpu.Memory, fmt.Sprintf("gpus[%d].memory", i))...)
 	}
 	for _, key := range []string{"cpu", "memory"} {
 		if value := root.get(key); value != nil && (value.isNull() || value.text == "") {

@@ -16,9 +16,9 @@ func (r *reader) slipsOf(n *node, obj api.Object) []error {
 	if !ok {
 		return nil
 	}
-	found := lacksUnit(w.Spec.Resources.Memory, "spec.resources.memory")
+	found := LacksUnit(w.Spec.Resources.Memory, "spec.resources.memory")
 	if gpu := w.Spec.Resources.GPU; gpu != nil {
-		found = append(found, lacksUnit(gpu.Memory, "spec.resources.gpu.memory")...)
+		found = append(found, LacksUnit(gpu.Memory, "spec.resources.gpu.memory")...)
 	}
 	if len(found) == 0 {
 		return nil
@@ -29,8 +29,8 @@ func (r *reader) slipsOf(n *node, obj api.Object) []error {
 	return apart.errs
 }
 
-// lacksUnit finds less than a mebibyte, written as a bare number: other schedulers count in megabytes.
-func lacksUnit(amount api.Quantity, path string) field.ErrorList {
+// LacksUnit finds less than a mebibyte, written as a bare number: other schedulers count in megabytes.
+func LacksUnit(amount api.Quantity, path string) field.ErrorList {
 	if count, err := strconv.Atoi(string(amount)); err != nil || count == 0 || count >= 1<<20 {
 		return nil
 	}
