@@ -14,8 +14,7 @@ import (
 // should stand. This is only a matter of timing: the vote itself is Raft's, and its
 // timers remain for whatever the followers cannot agree on.
 const (
-	// silenceLimit is how long a leader may say nothing. A write to a slow disk, which
-	// heartbeats queue behind, must fit in it.
+	// silenceLimit is how long a leader may say nothing.
 	silenceLimit = time.Second
 	// raftTimeout is Raft's own heartbeat, election and lease timeout.
 	raftTimeout = silenceLimit + 200*time.Millisecond
@@ -60,11 +59,12 @@ func (r *report) outranks(other *report) bool {
 }
 
 // leaderless says that this server neither has a leader nor has just voted or stood.
+// On a slow disk a vote takes over a second, and standing meanwhile would undo it.
 func (q *Quorum) leaderless(node *raft.Raft) bool {
-	if node.State() == raft.Leader || time.Since(*q.stoodAt.Load()) < silenceLimit {
+	if node.State() == raft.Leader || min(time.Since(*q.stoodAt.Load()), time.Since(*q.store.votedAt.Load())) < silenceLimit {
 		return false
 	}
-	return q.endedTerm.Load() == node.CurrentTerm() || time.Since(node.LastContact()) >= silenceLimit
+	return q.endedTerm.Load() == node.CurrentTerm() || q.network.inbox.silence() >= silenceLimit
 }
 
 // watchLeader starts an election as soon as one is called for.
@@ -80,7 +80,7 @@ func (q *Quorum) watchLeader(ctx context.Context) {
 			wait, pause = pause, min(2*pause, maxElectionPause)
 		} else {
 			pause = minElectionPause
-			if left := silenceLimit - time.Since(node.LastContact()); left > 0 {
+			if left := silenceLimit - q.network.inbox.silence(); left > 0 {
 				wait = left
 			}
 		}
@@ -98,7 +98,7 @@ func (q *Quorum) probeLeader(ctx context.Context) {
 	node := q.raft()
 	term := node.CurrentTerm()
 	_, leader := node.LeaderWithID()
-	if leader == "" || string(leader) == q.id || time.Since(node.LastContact()) >= silenceLimit {
+	if leader == "" || string(leader) == q.id || q.network.inbox.silence() >= silenceLimit {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, electionAskTimeout)

@@ -22,6 +22,7 @@ const (
 // because an interface would hide pre-vote and Close.
 type network struct {
 	*raft.NetworkTransport
+	inbox  *inbox
 	writes *overlap
 	// replicating says whether this server still leads in the term, with the peer as a member.
 	replicating func(peer raft.ServerID, term uint64) bool
@@ -62,23 +63,25 @@ func (p *pause) wait() {
 	}
 }
 
-func newNetwork(stream raft.StreamLayer, log hclog.Logger, writes *overlap, replicating func(raft.ServerID, uint64) bool) *network {
+func (q *Quorum) newNetwork(log hclog.Logger) *network {
+	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream:                  q.config.Stream(),
+		Logger:                  log,
+		MaxPool:                 3,
+		MaxRPCsInFlight:         1, // A pipeline can block for good after a rejected append.
+		Timeout:                 rpcTimeout,
+		MsgpackUseNewTimeFormat: true,
+	})
 	return &network{
-		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-			Stream:                  stream,
-			Logger:                  log,
-			MaxPool:                 3,
-			MaxRPCsInFlight:         1, // A pipeline can block for good after a rejected append.
-			Timeout:                 rpcTimeout,
-			MsgpackUseNewTimeFormat: true,
-		}),
-		writes:      writes,
-		replicating: replicating,
-		held:        map[raft.ServerID]chan struct{}{},
+		NetworkTransport: transport, inbox: newInbox(transport, q.raft),
+		writes: q.writes, replicating: q.replicating, held: map[raft.ServerID]chan struct{}{},
 	}
 }
 
-// SetHeartbeatHandler declines the fast path, which changes the term beside Raft's main loop.
+// Consumer is where Raft's main loop takes its calls from.
+func (n *network) Consumer() <-chan raft.RPC { return n.inbox.calls }
+
+// SetHeartbeatHandler declines Raft's fast path, for the inbox's.
 func (n *network) SetHeartbeatHandler(func(raft.RPC)) {}
 
 // AppendEntries holds a failure back until the peer answers a heartbeat again. Raft
@@ -145,5 +148,6 @@ func (n *network) standNow(self raft.ServerID) error {
 // Close also ends the pooled connections, which the library leaves open.
 func (n *network) Close() error {
 	defer n.CloseStreams()
+	n.inbox.close()
 	return n.NetworkTransport.Close()
 }

@@ -189,7 +189,7 @@ func (q *Quorum) startRaft() (err error) {
 	config.ShutdownOnRemove, config.NoLegacyTelemetry = false, true
 
 	q.store = store
-	q.network = newNetwork(q.config.Stream(), log, q.writes, q.replicating)
+	q.network = q.newNetwork(log)
 	node, err := raft.NewRaft(config, q.machine, cache, q.writes, store.snapshots, q.network)
 	if err != nil {
 		q.network.Close()

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -41,6 +42,8 @@ type store struct {
 	snapshots *snapshots
 	end       *logEnd
 	disk      *disk
+	// votedAt is when a term or a vote was last written. It is in the future during the write.
+	votedAt atomic.Pointer[time.Time]
 	// stopping ends the wait for room.
 	stopping <-chan struct{}
 	// onDamage hears of damage that shows while Raft runs.
@@ -54,6 +57,7 @@ func (d *Directory) openStore(log hclog.Logger) (s *store, err error) {
 		return nil, err
 	}
 	s = &store{path: filepath.Join(dir, logFile), onDamage: func(error) {}}
+	s.votedAt.Store(new(time.Time))
 	keys, err := boltfile.Check(s.path)
 	if err != nil {
 		return nil, err
@@ -196,6 +200,10 @@ func (s *store) Get(key []byte) ([]byte, error) {
 }
 
 func (s *store) Set(key, value []byte) error {
+	if string(key) != snapshotKey {
+		s.votedAt.Store(new(time.Now().Add(rpcTimeout)))
+		defer func() { s.votedAt.Store(new(time.Now())) }()
+	}
 	return s.BoltStore.Set(key, durable.WithSum(key, value))
 }
 
