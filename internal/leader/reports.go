@@ -15,8 +15,11 @@ const (
 	// queuedReports bounds those that wait for Raft. Past it sessions stop reading, and so answer no renewals:
 	// it is some seconds of a large fleet's busiest, so that its nodes do not go looking for another leader.
 	queuedReports = 1 << 17
-	// reportsPerEntry closes an entry of the log.
-	reportsPerEntry = 4096
+	// reportsAtOnce is how many of one message join the queue together.
+	reportsAtOnce = 4096
+	// entryBytes closes an entry of the log. It holds several plans' worth of reports, so that they keep up on a slow disk.
+	entryBytes  = 2 << 20
+	reportBytes = 96 // a generous size for one report, apart from its texts
 )
 
 // reportQueue holds the reports of all nodes, in order of arrival.
@@ -34,7 +37,7 @@ func newReportQueue() *reportQueue {
 
 // add waits for room, unless ctx ends.
 func (q *reportQueue) add(ctx context.Context, node string, reports []transport.Report) {
-	for part := range slices.Chunk(reports, reportsPerEntry) {
+	for part := range slices.Chunk(reports, reportsAtOnce) {
 		if q.room.Acquire(ctx, int64(len(part))) != nil {
 			return
 		}
@@ -64,12 +67,25 @@ func (l *Leader) storeReports(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		for entry := range slices.Chunk(news(l.config.State.View(), l.reports.takeAll()), reportsPerEntry) {
-			if _, err := l.propose(ctx, &fsm.Command{Reports: entry}); err != nil {
+		for reports := news(l.config.State.View(), l.reports.takeAll()); len(reports) > 0; {
+			count := fitInEntry(reports)
+			if _, err := l.propose(ctx, &fsm.Command{Reports: reports[:count]}); err != nil {
 				return err
 			}
+			reports = reports[count:]
 		}
 	}
+}
+
+// fitInEntry counts the reports, from the first, that make up one entry.
+func fitInEntry(reports []fsm.Report) (count int) {
+	for size := 0; count < len(reports) && size < entryBytes; count++ {
+		r := &reports[count]
+		if size += reportBytes + len(r.Node) + len(r.State.Unready); r.State.Outcome != nil {
+			size += len(r.State.Outcome.Error) + len(r.State.Outcome.Output)
+		}
+	}
+	return count
 }
 
 // news keeps the reports that would change something, so that a node that reconnects writes nothing.

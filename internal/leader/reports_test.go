@@ -1,9 +1,13 @@
 package leader
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
+	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
 	"berth.dev/berth/transport"
 )
 
@@ -24,4 +28,17 @@ func TestTheQueueOfReportsIsBoundedByReportsNotMessages(t *testing.T) {
 			t.Errorf("the report that waited for room came as %+v", taken)
 		}
 	})
+}
+
+func TestAnEntryOfReportsIsClosedByItsBytes(t *testing.T) {
+	text := strings.Repeat("x", api.MaxOutcomeText)
+	for _, state := range []api.TaskState{
+		{Generation: 1, Attempt: 1, Phase: api.PhaseRunning, PID: 1 << 21, Ready: true, Available: true},
+		{Generation: 1, Attempt: 1, Phase: api.PhaseFailed, Outcome: &api.Outcome{ExitCode: new(int32(1)), Error: text, Output: text}},
+	} {
+		reports := slices.Repeat([]fsm.Report{{Node: "node-0001", Task: 1 << 50, State: state}}, queuedReports)
+		if size := len((&fsm.Command{Reports: reports[:fitInEntry(reports)]}).Encode()); size < entryBytes/2 || size > entryBytes+4*len(text) {
+			t.Errorf("an entry of %s tasks has %d bytes", state.Phase, size)
+		}
+	}
 }
