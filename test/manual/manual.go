@@ -56,8 +56,8 @@ func Read(t testing.TB, page string) (all []Code) {
 	for _, at := range code.FindAllStringSubmatchIndex(text, -1) {
 		before := text[:at[0]]
 		found := Code{Kind: Inline, Line: 1 + strings.Count(before, "\n")}
-		if start := strings.LastIndex(before, "\n## "); start >= 0 {
-			found.Heading, _, _ = strings.Cut(before[start+len("\n## "):], "\n")
+		if _, section, ok := strings.CutLast(before, "\n## "); ok {
+			found.Heading, _, _ = strings.Cut(section, "\n")
 		}
 		if at[2] >= 0 {
 			found.Kind, found.Text = text[at[2]:at[3]], text[at[4]:at[5]]
