@@ -318,3 +318,18 @@ func TestAnIndexWithNoHoldBorrowsOneThatCannotBeUsedYet(t *testing.T) {
 	w.run()
 	w.wantCommit("c", "Active", "")
 }
+
+func TestTheDryRunOfGoingBackNamesTheFailingTasksThatWouldStop(t *testing.T) {
+	w := newWorld(t, 8)
+	w.apply("web", service(1, "a"))
+	w.run()
+	w.apply("web", service(1, "crash"))
+	w.run()
+	w.want("web", "0:n1:a", "0:n1:crash")
+	preview, err := w.planner.PreviewCommit(w.put(commitOf("back", specs{"web": service(1, "a")})).Record.(*fsm.Commit), nil, w.now)
+	if err != nil || len(preview.Tasks) != 1 || preview.Tasks[0].Action != api.TaskStop || preview.Tasks[0].Task != w.live("web")[1].Name() || preview.Gaps != nil {
+		t.Fatalf("the commit would be %+v: %v", preview, err)
+	}
+	w.run()
+	w.want("web", "0:n1:a")
+}

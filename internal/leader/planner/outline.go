@@ -33,6 +33,11 @@ func (s *seat) move(spec *api.WorkloadSpec, old *fsm.Task) *move {
 	return &move{swap: swap{old, s.reason, s.slot(), first}}
 }
 
+// goesBack reports whether a change from one spec to the next keeps the seat's earlier task, and so stops its later one at once.
+func (s *seat) goesBack(from, to *fsm.Workload) bool {
+	return from != nil && s.keeper != nil && s.leaving != nil && from.Current(s.leaving) && !to.Current(s.leaving) && s.keeperSuffices()
+}
+
 // outlineTarget works out a Commit's moves for one workload. A Batch workload has some only if it is a prerequisite.
 func (p *Planner) outlineTarget(target fsm.Target, prerequisite bool) *outline {
 	o := &outline{decision: &decision{key: target.Named().Key, workload: p.view.Outcome(target, p.now)}}
@@ -47,7 +52,7 @@ func (p *Planner) outlineTarget(target fsm.Target, prerequisite bool) *outline {
 		whole := spec.Placement.Gang && slices.ContainsFunc(seats, func(s seat) bool { return !stays(s) })
 		for _, s := range seats {
 			if spec.Schedule != nil || stays(s) && !whole {
-				accounted[s.keeper], accounted[s.leaving] = true, true
+				accounted[s.keeper], accounted[s.leaving] = true, !s.goesBack(target.Old, w)
 				continue
 			}
 			m := s.move(spec, cmp.Or(s.keeper, s.old()))

@@ -90,7 +90,7 @@ func (p *Planner) retire(d *decision, s *seat) {
 		if p.stopOnceQuiet(d, old, s.reason) && !s.stateHeld {
 			d.open = append(d.open, s.keeper.ID)
 		}
-	case !handsOver && (s.keeper.Available() || !old.Serving()):
+	case !handsOver && s.keeperSuffices():
 		d.stop(old, s.reason)
 	case failing(s.keeper):
 		d.wait("NotReady", keepsFailing(s.keeper))

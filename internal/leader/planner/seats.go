@@ -123,6 +123,9 @@ func (p *Planner) seatsByIndex(d *decision, tasks []*fsm.Task) []seat {
 // old is the task that a new one would replace, or nil.
 func (s *seat) old() *fsm.Task { return cmp.Or(s.leaving, s.stopping) }
 
+// keeperSuffices reports whether a seat that has both would serve as well without the task that is leaving.
+func (s *seat) keeperSuffices() bool { return s.keeper.Available() || !s.leaving.Serving() }
+
 // neverBoth reports whether the old task must be gone before a new one starts, whatever room there is.
 // One data directory, and one run of a job, must not have two tasks.
 func (s *seat) neverBoth(spec *api.WorkloadSpec) bool {
