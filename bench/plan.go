@@ -37,7 +37,7 @@ var scenarios = []scenario{
 	{"get", getObjects, 0, 1000, 0, []string{"read_per_s", "read_cpu_us"}, []string{"kube-apiserver"}},
 	{"list", listObjects, 0, 10_000, 0, []string{"listed_per_s", "listed_cpu_us", "cached_per_s"}, []string{"kube-apiserver"}},
 	{"watch", watchObjects, 0, 500, 0, []string{"delivered_per_s", "delivered_cpu_us"}, []string{"kube-apiserver"}},
-	{"scale", scale, 10_000, 5000, 200, []string{"received_s", "server_rss_mib", "empty_submit_ms", "full_submit_ms", "new_leader_s", "replaced", "restart_s"}, nil},
+	{"scale", scale, 10_000, 5000, 200, []string{"received_s", "peak_rss_mib", "empty_submit_ms", "full_submit_ms", "snapshot_write_ms", "new_leader_s", "nodes_back_s", "replaced", "restart_s"}, nil},
 	{"breadth-small", breadth, 3, len(shapes), 3, breadthFigures, nil},
 	{"breadth", breadth, 5000, 500, 200, breadthFigures, nil},
 	{"steady", stable(0), 1000, 100, 200, stabilityFigures, nil},

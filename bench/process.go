@@ -119,6 +119,13 @@ func (p *processes) cpuTime() (total time.Duration) {
 	return total
 }
 
+func (p *processes) peakRSS() (highest float64) {
+	for _, cmd := range p.cmds {
+		highest = max(highest, processPeakRSS(cmd.Process.Pid))
+	}
+	return highest
+}
+
 // rss gives resident MiB by process name, marking the leader's.
 func (p *processes) rss(leader string) map[string]float64 {
 	out := map[string]float64{}

@@ -45,7 +45,10 @@ func scale(ctx context.Context, b *bench, r result) (err error) {
 	if r["snapshot_write_ms"], err = writeDuringSnapshot(ctx, c); err != nil {
 		return err
 	}
-	return p.loseLeader(ctx, c, r)
+	firstPeak := c.procs.peakRSS() // of the leader that is about to be killed
+	err = p.loseLeader(ctx, c, r)
+	r["peak_rss_mib"] = max(firstPeak, c.procs.peakRSS())
+	return err
 }
 
 // writeDuringSnapshot fills the log until the leader takes a snapshot, and gives the slowest of the small
