@@ -69,7 +69,7 @@ func ForConfig(config Config) *Client {
 // Namespace is the one that an empty namespace stands for.
 func (c *Client) Namespace() string { return c.config.Namespace }
 
-// Servers are the addresses that the client knows: those that it was given, and those that it has learned.
+// Servers are the addresses that the client was given and those that it has learned, the preferred ones first.
 func (c *Client) Servers() []string { return slices.Concat(c.servers.tiers()) }
 
 // Close drops the connections that are not in use.

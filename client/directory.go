@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"berth.dev/berth/api"
 )
 
 // refreshAfter is how long a client that only watches goes without asking who the servers are.
@@ -24,17 +26,14 @@ type directory struct {
 	file       string // where learned is kept, if anywhere
 
 	mu      sync.Mutex
-	learned learned
-	// header and from are those of the last answer, which came at heard.
-	header, from string
-	heard        time.Time
-}
-
-type learned struct {
-	// Servers are the members that are not among the configured.
-	Servers []string `json:"servers"`
-	// Moved says that no configured address is a member's or took the last connection, so that they are no longer dialled first.
-	Moved bool `json:"moved"`
+	learned []string // the members that are not among the configured
+	// header is that of the last answer, which came at heard. allNew says that it names no configured address.
+	header string
+	heard  time.Time
+	allNew bool
+	// moved puts the learned first, for as long as one of them serves. It is not kept in the file: a configured
+	// address may be a proxy's or a name, which was down for a moment, and which later leads to a restored cluster.
+	moved bool
 }
 
 // cacheFile is empty if the user has no cache directory. Two clusters from one backup
@@ -52,7 +51,7 @@ func cacheFile(credentials Credentials) string {
 func (d *directory) keepIn(file string) {
 	d.file = file
 	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &d.learned) != nil {
-		d.learned = learned{}
+		d.learned = nil
 	}
 }
 
@@ -60,36 +59,33 @@ func (d *directory) keepIn(file string) {
 func (d *directory) tiers() (preferred, others []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.learned.Moved {
-		return d.learned.Servers, d.configured
+	if d.moved {
+		return d.learned, d.configured
 	}
-	return d.configured, d.learned.Servers
+	return d.configured, d.learned
 }
 
 // learn takes the list of members that a server has answered with.
-func (d *directory) learn(header, from string) {
+func (d *directory) learn(answer *http.Response, from string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.heard = time.Now(); header == "" || header == d.header && from == d.from {
-		return
-	}
-	d.header, d.from = header, from
+	d.heard = time.Now()
 	isConfigured := func(server string) bool { return slices.Contains(d.configured, server) }
-	members := slices.Sorted(strings.SplitSeq(header, ","))
-	next := learned{Moved: !isConfigured(from) && !slices.ContainsFunc(members, isConfigured)}
-	next.Servers = slices.DeleteFunc(members, isConfigured)
-	if next.Moved == d.learned.Moved && slices.Equal(next.Servers, d.learned.Servers) {
-		return
+	if header := answer.Header.Get(api.ServersHeader); header != "" && header != d.header {
+		members := slices.Sorted(strings.SplitSeq(header, ","))
+		d.header, d.allNew = header, !slices.ContainsFunc(members, isConfigured)
+		members = slices.DeleteFunc(members, isConfigured)
+		if d.file != "" && !slices.Equal(members, d.learned) {
+			_ = save(d.file, members) // without it, this client still knows the servers for as long as it lives
+		}
+		d.learned = members
 	}
-	d.learned = next
-	if d.file != "" {
-		_ = next.save(d.file) // without it, this client still knows the servers for as long as it lives
-	}
+	d.moved = d.allNew && !isConfigured(from) && answer.StatusCode != http.StatusServiceUnavailable
 }
 
 // save replaces the file in one step, since other clients may be reading it.
-func (l learned) save(file string) error {
-	data, err := json.Marshal(l)
+func save(file string, servers []string) error {
+	data, err := json.Marshal(servers)
 	if err != nil {
 		return err
 	}

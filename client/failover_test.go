@@ -193,3 +193,18 @@ func TestAGivenServerThatAnswersIsNotLeftForALearnedOne(t *testing.T) {
 		r.must(r.client.Create(ctx, workload("web")))
 	})
 }
+
+func TestALearnedServerWithNoLeaderIsLeftForAGivenOne(t *testing.T) {
+	withRig(t, func(r *rig, ctx context.Context) {
+		const learned = "s4:7440"
+		r.setMembers(learned)
+		r.must(r.client.Status(ctx))
+		r.set(dead, dead, dead)
+		r.must(r.client.Status(ctx))
+		r.mu.Lock()
+		r.faults[learned] = leaderless
+		r.mu.Unlock()
+		r.set(healthy)
+		r.must(r.client.Create(ctx, workload("web")))
+	})
+}

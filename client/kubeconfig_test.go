@@ -12,14 +12,17 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/client"
 	"berth.dev/berth/internal/apitest"
 )
@@ -53,32 +56,70 @@ func save(t *testing.T, text string) string {
 	return path
 }
 
-func TestKubeconfigOverTLS(t *testing.T) {
-	ours, theirs := selfSigned(t), selfSigned(t)
-	security, err := ours.TLS()
+// serveTLS calls accept before each handshake, and drops the connection on an error.
+func serveTLS(t *testing.T, credentials client.Credentials, handler http.Handler, accept func() error) *httptest.Server {
+	security, err := credentials.TLS()
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := httptest.NewUnstartedServer(apitest.New(t).Handler(apitest.Admin))
+	server := httptest.NewUnstartedServer(handler)
 	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	server.TLS = &tls.Config{Certificates: security.Certificates, ClientCAs: security.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert}
+	server.TLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, accept() }
 	server.StartTLS()
-	defer server.Close()
+	t.Cleanup(server.Close)
+	return server
+}
 
-	status := func(credentials client.Credentials) error {
-		credentials.Servers = []string{server.Listener.Addr().String()}
-		c, err := client.New(save(t, kubeconfigOf(t, credentials)))
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer c.Close()
-		_, err = c.Status(t.Context())
-		return err
+// connect reads a kubeconfig that names one server.
+func connect(t *testing.T, credentials client.Credentials, server *httptest.Server) *client.Client {
+	credentials.Servers = []string{server.Listener.Addr().String()}
+	c, err := client.New(save(t, kubeconfigOf(t, credentials)))
+	if err != nil {
+		t.Fatal(err)
 	}
-	if err := status(ours); err != nil {
+	t.Cleanup(c.Close)
+	return c
+}
+
+// The kubeconfig names a proxy, or a DNS name, so the cluster knows its server by another address.
+func TestAnOutageDoesNotTurnLaterClientsFromTheKubeconfigsAddress(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_CACHE_HOME", "")
+	credentials, cluster := selfSigned(t), apitest.New(t).Handler(apitest.Admin)
+	var members, up atomic.Value
+	named := func(name string) *httptest.Server {
+		return serveTLS(t, credentials, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set(api.ServersHeader, members.Load().(string))
+			cluster.ServeHTTP(w, r)
+		}), func() error {
+			if up.Load() != name {
+				return errors.New("down")
+			}
+			return nil
+		})
+	}
+	given, learned := named("given"), named("learned")
+	members.Store(learned.Listener.Addr().String())
+	for _, name := range []string{"given", "learned", "given"} {
+		up.Store(name)
+		c := connect(t, credentials, given)
+		if first := c.Servers()[0]; first != given.Listener.Addr().String() {
+			t.Errorf("a new client starts with the learned server, %s", first)
+		}
+		if _, err := c.Status(t.Context()); err != nil {
+			t.Fatalf("with only the %s server up: %v", name, err)
+		}
+	}
+}
+
+func TestKubeconfigOverTLS(t *testing.T) {
+	ours, theirs := selfSigned(t), selfSigned(t)
+	server := serveTLS(t, ours, apitest.New(t).Handler(apitest.Admin), func() error { return nil })
+	if _, err := connect(t, ours, server).Status(t.Context()); err != nil {
 		t.Error(err)
 	}
-	if err := status(theirs); err == nil || !strings.Contains(err.Error(), "does not belong to the cluster") {
+	if _, err := connect(t, theirs, server).Status(t.Context()); err == nil || !strings.Contains(err.Error(), "does not belong to the cluster") {
 		t.Error(err)
 	}
 }

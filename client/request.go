@@ -19,8 +19,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"berth.dev/berth/api"
 )
 
 const (
@@ -165,7 +163,7 @@ func (r *request) attempt(ctx context.Context, via *link) (answer reply, connect
 		return reply{}, gotConn.Load(), err
 	}
 	if via.client.config.Learn {
-		via.client.servers.learn(response.Header.Get(api.ServersHeader), *via.server.Load())
+		via.client.servers.learn(response, *via.server.Load())
 	}
 	if r.stream && response.StatusCode == http.StatusOK {
 		return reply{stream: response}, true, nil
