@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -27,6 +28,9 @@ func TestAKubeconfigOutlivesItsServers(t *testing.T) {
 	}
 	if kubeconfig := c.Run("user", "create", "ana", "--role", "viewer"); !strings.Contains(kubeconfig, second.Address) {
 		t.Error("a new kubeconfig lacks the server that there is")
+	}
+	if noted, _ := filepath.Glob(filepath.Join(filepath.Dir(harness.Binary), "cache/berth/servers-*.json")); len(noted) == 0 {
+		t.Error("the servers were noted outside the tests' directory")
 	}
 }
 

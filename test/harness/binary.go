@@ -11,12 +11,14 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -31,12 +33,21 @@ func Main(m *testing.M) {
 		Binary = filepath.Join(dir, "berth")
 		err = Build(Binary, "berth.dev/berth/cmd/berth")
 	}
+	if err == nil {
+		err = keepCachesIn(filepath.Join(dir, "cache"))
+	}
 	if err != nil {
 		os.RemoveAll(dir)
 		fmt.Fprintln(os.Stderr, "build berth:", err)
 		os.Exit(1)
 	}
 	m.Run()
+}
+
+// keepCachesIn keeps what clients learn of the tests' clusters out of the user's home. Go's own cache stays where it is.
+func keepCachesIn(dir string) error {
+	builds, err := exec.Command("go", "env", "GOCACHE").Output()
+	return errors.Join(err, os.Setenv("GOCACHE", strings.TrimSpace(string(builds))), os.Setenv("XDG_CACHE_HOME", dir))
 }
 
 // Build makes a program that every user may run, with the race detector if the test has it. The last argument is the package.

@@ -191,7 +191,7 @@ func (c *Cluster) AwaitLiveness(node string, want api.Liveness) *api.Node {
 func (c *Cluster) Spawn(stdin string, args ...string) *Process {
 	c.t.Helper()
 	cmd := Command(args...)
-	cmd.Env, cmd.Stdin = append(cmd.Env, "BERTH_CONFIG="+c.Kubeconfig, "XDG_CACHE_HOME="+filepath.Join(c.Dir, "cache")), strings.NewReader(stdin)
+	cmd.Env, cmd.Stdin = append(cmd.Env, "BERTH_CONFIG="+c.Kubeconfig), strings.NewReader(stdin)
 	return Spawn(c.t, cmd)
 }
 
