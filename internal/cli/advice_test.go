@@ -162,7 +162,7 @@ func TestRefusalsAreInPlainWords(t *testing.T) {
 	f.berth("token create", "").exits(exitFailed, "berth: user \"vi\" cannot create tokens")
 	f.berth("cordon n1", "").exits(exitFailed, "berth: node \"n1\": user \"vi\" cannot patch nodes")
 
-	const tasks = "task web-0-1 on n1, attempt 1, failed: Config \"a\" not found: Nodes: 3"
+	const tasks = "task web-0-1 on n1, attempt 1, failed: Config \"a\" not found: Nodes: 3: bin/events not found"
 	if got := plainWords(tasks); got != tasks {
 		t.Errorf("a task's own words became %q", got)
 	}

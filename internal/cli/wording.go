@@ -39,6 +39,8 @@ func plainWords(text string) string {
 			return match
 		case verdict == " is forbidden: " && name == "":
 			return ""
+		case name == "": // any other status quotes a name, so the word is somebody's file or program
+			return match
 		case verdict == " is forbidden: ":
 			verdict = ": "
 		}
