@@ -8,6 +8,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
 	"berth.dev/berth/internal/apitest"
 	"berth.dev/berth/test/browser"
 )
@@ -63,6 +64,19 @@ func TestARowKeepsTheFocusWhileOthersMove(t *testing.T) {
 		}
 		tab.Await(order + `"` + step[1] + `"`)
 	}
+}
+
+func TestARefusedTaskShowsAsAFailure(t *testing.T) {
+	f, tab := newFixture(t, apitest.Admin), browser.Start(t)
+	f.AddNode("n1")
+	if _, err := f.client.Create(t.Context(), &api.Workload{Name: "web", Spec: api.WorkloadSpec{Command: []string{"app"}}}); err != nil {
+		t.Fatal(err)
+	}
+	refused := api.TaskState{Generation: 1, Phase: api.PhasePending, Finished: true, Outcome: &api.Outcome{Refusal: "UserNotAllowed", Error: "not as root"}}
+	f.Apply(&fsm.Command{Reports: []fsm.Report{{Node: "n1", Task: f.Start("web", fsm.Start{Node: "n1"})[0].ID, State: refused}}})
+	tab.Open(f.Link(&url.URL{Path: "/workloads/default/web"}))
+	tab.See("td .badge.bad", "refused")
+	tab.See("td .detail", "not as root")
 }
 
 func TestNoPageIsMissingWhileALinkIsTraded(t *testing.T) {

@@ -7,7 +7,7 @@ const tones = {
   good: ["Ready", "Succeeded", "Active", "running", "succeeded", "alive", "healthy", "create", "start"],
   busy: ["Updating", "Running", "Pending", "Planned", "Preparing", "Quiescing", "CutPrepared", "Committed", "Activating", "pending", "draining", "update", "move", "replace"],
   warn: ["Waiting", "NotReady", "suspect", "unready", "timeout", "cordoned", "drained", "Warning", "stay"],
-  bad: ["Failed", "Aborted", "failed", "exhausted", "dead", "unhealthy", "drain expired", "delete", "stop"],
+  bad: ["Failed", "Aborted", "failed", "exhausted", "refused", "dead", "unhealthy", "drain expired", "delete", "stop"],
 };
 
 export const toneOf = (word) => Object.keys(tones).find((tone) => tones[tone].includes(word));

@@ -4,7 +4,8 @@ import { badge, choices, empty, loaded, more, panel, rowLink, table } from "./pa
 import { here, nodeHref, workloadHref } from "./route.js";
 
 const given = (cell) => cell !== "-" && cell;
-const phaseOf = (task) => (task.Phase === "running" && task.Ready === "no" ? "unready" : task.Phase);
+// The reason in "refused:REASON" has no room in a badge, and Detail gives the cause.
+const phaseOf = (task) => (task.Phase === "running" && task.Ready === "no" ? "unready" : task.Phase.split(":")[0]);
 // A task is named WORKLOAD-INDEX-ID.
 const workloadOf = (task) => task.Name.replace(/-\d+-\w+$/, "");
 
