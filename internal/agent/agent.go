@@ -64,6 +64,7 @@ type agent struct {
 	artifacts *artifact.Cache
 	sockets   *http.Server
 	binary    binaryCopy
+	programs  programReads
 	// makeReady is (*preparation).run, except in a simulation.
 	makeReady func(*preparation, context.Context) (*keeper.Command, error)
 

@@ -65,7 +65,6 @@ func (a *agent) command(o *order, layout keeper.Layout, attempt uint32, user *ke
 		}
 		return nil, fmt.Errorf("cannot run %s: %w", words[0], errNotInPath)
 	}
-	awaitProgram(programPath(command))
 	return command, nil
 }
 
@@ -74,18 +73,6 @@ func programPath(command *keeper.Command) string {
 		return command.Path
 	}
 	return command.Dir + "/" + command.Path
-}
-
-// awaitProgram reads the start of a program, so that a file server that has gone quiet holds up this task alone.
-// In exec it would hold up the whole keeper. Any failure is exec's to report.
-func awaitProgram(path string) {
-	if !isProgram(path) {
-		return
-	}
-	if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil { // in fewer calls than os.Open
-		_, _ = unix.Read(fd, make([]byte, 1))
-		unix.Close(fd)
-	}
 }
 
 func isProgram(path string) bool {

@@ -53,7 +53,11 @@ func (p *preparation) run(ctx context.Context) (*keeper.Command, error) {
 	if err := p.makeOtherFiles(); err != nil {
 		return nil, &refusal{"FilesNotWritten", err}
 	}
-	return p.command(p.order, p.layout, p.attempt, p.user, p.spec.Command)
+	command, err := p.command(p.order, p.layout, p.attempt, p.user, p.spec.Command)
+	if err != nil {
+		return nil, err
+	}
+	return command, p.programs.await(ctx, programPath(command))
 }
 
 // admit makes sure that this node understands the spec, and finds its user.

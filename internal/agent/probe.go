@@ -137,6 +137,9 @@ func probeNetwork(ctx context.Context, probe *api.Probe, host string, ports map[
 
 // probeCommand runs a command under the keeper, as the task's own process is run.
 func (a *agent) probeCommand(ctx context.Context, task uint64, command *keeper.Command) error {
+	if a.programs.await(ctx, programPath(command)) != nil {
+		return fmt.Errorf("the probe's program could not be read within %v", probeTimeout)
+	}
 	result := make(chan *keeper.Exit, 1)
 	a.mu.Lock()
 	a.lastProbe++

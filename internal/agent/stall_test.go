@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -62,4 +64,23 @@ func TestALapseKillsATaskWhoseKeeperIsHeldUp(t *testing.T) {
 	carryOn()
 	n.expectEnd(1, "canceled #1 finished: killed because its lease lapsed")
 	expect(t, "whether the other task runs", alive(int(other)), true)
+}
+
+// The kernel gives up on the stall after 45 s, so the last check is that it did not have to.
+func TestAProgramThatCannotBeOpenedFailsItsProbeAndLetsTheAgentStop(t *testing.T) {
+	n := startNode(t)
+	path, awaitOpen, release := stalledProgram(t)
+	defer release()
+	n.assign(job{id: 1, spec: fmt.Sprintf("command: [%s]", path)})
+	awaitOpen()
+	n.assign(job{id: 2, spec: forever + fmt.Sprintf("ready: {command: [%s]}", path)})
+	a := n.Node.(*agent)
+	eventually(t, "the probe's failure", func() bool { // a report would tell of it only after explainEvery
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return strings.Contains(a.tasks[2].life.probeError, "could not be read")
+	})
+	n.stop()
+	_, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	expect(t, "whether the stall outlasted the agent", errors.Is(err, unix.EWOULDBLOCK), true)
 }
