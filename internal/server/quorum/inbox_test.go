@@ -10,6 +10,9 @@ import (
 func TestFollowersThatAreBusyWithTheirDisksKeepTheirLeader(t *testing.T) {
 	c := newCluster(t, 3)
 	c.write("first", 1)
+	for _, s := range c.running() { // The last to start may have no store yet.
+		c.await("the first write to arrive", func() bool { return s.has("first") })
+	}
 	// It may take several tries, as a test machine that stands still has elections of its own.
 	c.await("a term that outlasts the followers' writes", func() bool {
 		leader, term := c.leader()
