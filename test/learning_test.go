@@ -40,7 +40,7 @@ func TestAWrongKeyOfASecretChangesNothing(t *testing.T) {
 	c.Run("trust", "n1", "pinned")
 	c.Run("secret", "create", "db", "--from-literal", "url=hunter2")
 	const manifest = "{apiVersion: berth.dev/v1, kind: Workload, metadata: {name: web}, spec: {command: [sleep, 600], update: {minReady: 0s}, secretEnv: {DB: db/%s}}}"
-	exitsWith(t, c.Spawn(fmt.Sprintf(manifest, "uri"), "commit", "-f", "-"), 1, "needs the key uri of secret db, which has only url\nNo workload was changed")
+	exitsWith(t, c.Spawn(fmt.Sprintf(manifest, "uri"), "commit", "-f", "-"), 1, "needs the key uri, which secret db lacks\nNo workload was changed")
 	c.Run("secret", "create", "db", "--replace", "--from-literal", "uri=hunter2")
 	c.Commit(fmt.Sprintf(manifest, "uri"))
 }

@@ -243,7 +243,7 @@ func TestAKeyThatASecretLacksIsRefusedFirst(t *testing.T) {
 		return "---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {user: hunter2, " + key + ": hunter2}}\n"
 	}
 	web := workloadYAML("web", "secretEnv: {DB: db/uri}")
-	const want = "secretEnv.DB needs the key uri of secret db, which has only url, user"
+	const want = "secretEnv.DB needs the key uri, which secret db lacks"
 	f.berth("commit -f -", web+secret("url")).exits(exitFailed, "<stdin>:2", want)
 	f.berth("apply -f -", web+secret("url")).exits(exitFailed, want)
 	f.berth("get secrets,workloads,commits -o name", "").prints("")
@@ -252,6 +252,7 @@ func TestAKeyThatASecretLacksIsRefusedFirst(t *testing.T) {
 	trial := f.berth("commit -f - --dry-run", web)
 	trial.exits(exitFailed, "would be aborted", want)
 	trial.lacks("hunter2")
+	trial.lacks("url")
 	f.berth("commit -f - --dry-run", web+secret("uri")).exits(exitDone, "start on n1")
 }
 
