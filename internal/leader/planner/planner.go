@@ -19,6 +19,9 @@ import (
 // near the size that Raft suggests, and lets small work pass a large one.
 const roundSize = 4096
 
+// reviewSize is how many tasks of workloads that seem at rest a new planner looks at in one round, so that new work does not wait for all.
+const reviewSize = 20_000
+
 // Planner is the leader's working memory. All of it can be rebuilt from a view.
 // It is not safe for concurrent use.
 type Planner struct {
@@ -26,9 +29,10 @@ type Planner struct {
 	now    time.Time
 	engine *placement.Engine
 
-	dirty   queue // workloads to decide again
-	open    queue // decided, and waiting to hear which slots fit
-	commits queue // namespaces whose next Commit may need a decision
+	dirty      queue // workloads to decide again
+	unreviewed queue // workloads that were ready when the planner was made, and have yet to be decided once
+	open       queue // decided, and waiting to hear which slots fit
+	commits    queue // namespaces whose next Commit may need a decision
 	// turns has, by namespace, the Commit that holds its catalog, and deadlines the time at which it runs out.
 	turns     map[string]*turn
 	deadlines timers
@@ -71,12 +75,21 @@ func New(view *fsm.View, now time.Time) *Planner {
 	for w := range fsm.All[*fsm.Workload](view, "") {
 		p.observeWorkload(nil, w)
 	}
+	var last *fsm.Template
 	for t := range view.Tasks() {
 		if t.Live() {
 			p.engine.Add(t.Claim())
 		}
-		if t.MayRun() {
-			p.dirty.add(t.Template.Key)
+		if t.MayRun() && t.Template != last {
+			last = t.Template
+			p.dirty.add(last.Key)
+		}
+	}
+	for _, key := range p.dirty.take(p.dirty.len()) {
+		if w := view.Workload(key); w != nil && w.Ready() && len(w.Holds) == 0 {
+			p.unreviewed.add(key)
+		} else {
+			p.dirty.add(key)
 		}
 	}
 	for namespace := range fsm.All[*fsm.Namespace](view, "") {
@@ -85,12 +98,22 @@ func New(view *fsm.View, now time.Time) *Planner {
 	return p
 }
 
+func (p *Planner) reviewSome() {
+	for size := 0; size < reviewSize && p.dirty.len() < roundSize && p.unreviewed.len() > 0; size++ {
+		key := p.unreviewed.take(1)[0]
+		p.dirty.add(key)
+		if w := p.view.Workload(key); w != nil {
+			size += int(w.Desired())
+		}
+	}
+}
+
 // Revision is that of the last change observed.
 func (p *Planner) Revision() uint64 { return p.view.Revision() }
 
 // Busy reports whether Plan has work to do now.
 func (p *Planner) Busy() bool {
-	return p.dirty.len()+p.open.len()+p.commits.len() > 0 || p.engine.Pending()
+	return p.dirty.len()+p.unreviewed.len()+p.open.len()+p.commits.len() > 0 || p.engine.Pending()
 }
 
 // Waiting reports whether some workload is not at rest, so that new vitals could matter.
@@ -118,6 +141,7 @@ func (p *Planner) Plan(now time.Time) *fsm.Plan {
 		p.touchNode(node)
 	}
 	p.checkDeadlines()
+	p.reviewSome()
 
 	// Commits come first, while the engine has no claim that the view lacks.
 	round := round{plans: map[string]int{}, Decisions: p.judgeCommits()}

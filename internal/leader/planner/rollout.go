@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/fsm"
@@ -35,6 +36,7 @@ func (p *Planner) roll(d *decision, seats []seat) {
 		d.budget = desired // with none to keep, a task that serves but does not count yet may stop too
 	}
 	surge := spec.MaxSurge(desired) - ahead
+	d.slots = slices.Grow(d.slots, int(max(0, desired-d.workload.Counts.Live-d.workload.Counts.Succeeded)))
 
 	for i := range seats {
 		s := &seats[i]
