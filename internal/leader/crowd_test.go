@@ -42,6 +42,12 @@ func TestUnderAFloodNodesWaitInLineOnceEach(t *testing.T) {
 		if <-second.wake; time.Since(began) != 2*time.Second {
 			t.Errorf("its next turn came after %s", time.Since(began))
 		}
+		second.tasksChanged([]uint64{101}, messages)
+		second.takeDue() // as the answer to a renewal does
+		second.tasksChanged([]uint64{102}, messages)
+		if <-second.wake; time.Since(began) != 4*time.Second {
+			t.Errorf("with a renewal in place of a turn, the next came after %s", time.Since(began))
+		}
 	})
 }
 

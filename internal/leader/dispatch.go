@@ -58,15 +58,27 @@ func (s *session) tasksChanged(ids []uint64, messages *rate.Limiter) {
 		s.changed = distinct(s.changed)
 		s.changed = slices.Grow(s.changed, len(ids)+max(len(s.changed), 8))
 	}
-	if s.changed = append(s.changed, ids...); s.inLine {
+	if s.changed = append(s.changed, ids...); !s.inLine {
+		s.joinLine(messages)
+	}
+}
+
+// joinLine needs s.mu. The answer to a renewal carries all that has changed, and so uses up the node's turn.
+func (s *session) joinLine(messages *rate.Limiter) {
+	wait, sends := messages.Reserve().Delay(), s.sends
+	if s.inLine = wait > 0; !s.inLine {
+		s.wake.raise()
 		return
 	}
-	if wait := messages.Reserve().Delay(); wait == 0 {
-		s.wake.raise()
-	} else {
-		s.inLine = true
-		time.AfterFunc(wait, func() { s.note(func() { s.inLine = false }) })
-	}
+	time.AfterFunc(wait, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.inLine = false; s.sends == sends {
+			s.wake.raise()
+		} else if len(s.changed) > 0 {
+			s.joinLine(messages)
+		}
+	})
 }
 
 func distinct(ids []uint64) []uint64 {

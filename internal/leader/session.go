@@ -43,6 +43,8 @@ type session struct {
 	changed []uint64
 	// inLine is set while the node waits for its turn to hear of them.
 	inLine bool
+	// sends counts the times that the sender has taken what is due.
+	sends uint64
 }
 
 // Admit says whether a node may have a session.
@@ -202,6 +204,14 @@ func (s *session) note(change func()) {
 	s.wake.raise()
 }
 
+func (s *session) takeDue() (renewed uint64, full bool, changed []uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	renewed, full, changed = s.renewed, s.full, s.changed
+	s.renewed, s.full, s.changed, s.sends = 0, false, nil, s.sends+1
+	return renewed, full, changed
+}
+
 func (s *session) answer(ctx context.Context, message *transport.LeaderMessage) {
 	select {
 	case s.answers <- message:
@@ -223,10 +233,7 @@ func (l *Leader) send(s *session, channel *transport.LeaderSession) {
 			continue
 		case <-s.wake:
 		}
-		s.mu.Lock()
-		renewed, full, changed := s.renewed, s.full, s.changed
-		s.renewed, s.full, s.changed = 0, false, nil
-		s.mu.Unlock()
+		renewed, full, changed := s.takeDue()
 		view := l.config.State.View()
 		parts, exclusive := l.assignments(view, s.member.name, full, changed)
 		if exclusive {
