@@ -20,6 +20,7 @@ func OutcomeText(text string) string {
 }
 
 // TaskState is a TaskStatus in the compact form that nodes report and servers store.
+// No field is omitempty, which would have the encoder allocate for each task.
 type TaskState struct {
 	// Generation is the task's generation that the node has acted on; 0 before its first report.
 	Generation uint32 `msgpack:"g"`
@@ -29,7 +30,7 @@ type TaskState struct {
 	Ready      bool   `msgpack:"r"` // implies running
 	Available  bool   `msgpack:"v"` // implies Ready
 	// Unready says why a running task has been failing its probe for a while.
-	Unready string `msgpack:"u,omitempty"`
+	Unready string `msgpack:"u"`
 	// Quiesced answers IntakeQuiesce: no process takes in work, and Raft has the last checkpoint that any will put.
 	Quiesced bool `msgpack:"q"`
 	// Finished means that every process is gone and no attempt will follow.

@@ -218,6 +218,7 @@ func (l *loader) loadTask(t *Task, template int) error {
 		return nil // after a restore, a node claimed another's task
 	}
 	t.Template = l.templates[template]
+	t.sharePhase()
 	if n := l.Node(t.Node); n != nil {
 		t.Node = n.key // one copy of each name and address, rather than one for each task
 		if t.Address == n.Facts.Address {

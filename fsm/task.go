@@ -40,6 +40,13 @@ type Task struct {
 	Orphaned bool `msgpack:"orphan"`
 }
 
+// sharePhase drops the decoder's copy of the commonest phase, so that a million tasks do not each keep one.
+func (t *Task) sharePhase() {
+	if t.State.Phase == api.PhaseRunning {
+		t.State.Phase = api.PhaseRunning
+	}
+}
+
 // Kind implements Record.
 func (*Task) Kind() api.Kind { return api.KindTask }
 

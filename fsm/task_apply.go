@@ -34,6 +34,7 @@ func (d *draft) applyReports(reports []Report) {
 func (d *draft) setState(t *Task, state api.TaskState) {
 	next := *t
 	next.State, next.Changed = state, d.command.Time
+	next.sharePhase()
 	next.State.Quiesced = state.Quiesced || t.Quiesced() // only a resume takes it back
 	d.setTask(t, &next)
 	if state.Finished || state.Quiesced {

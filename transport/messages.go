@@ -126,8 +126,8 @@ type Assignment struct {
 	GraceSeconds *int64 `msgpack:"c"`
 	// Inherited marks a task of an earlier epoch, which may have ended since. Unknown marks one that the
 	// state has only from the node's own account, so its template is a remnant.
-	Inherited bool `msgpack:"h,omitempty"`
-	Unknown   bool `msgpack:"u,omitempty"`
+	Inherited bool `msgpack:"h"`
+	Unknown   bool `msgpack:"u"`
 }
 
 // Gang tells a member where the others are.
