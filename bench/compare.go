@@ -92,7 +92,7 @@ func (s scenario) runOnce(ctx context.Context, o options, driver string) (result
 		return r, err
 	}
 	debug.FreeOSMemory() // so that no run collects the garbage of the one before
-	b := &bench{options: o, dir: dir, cluster: drivers[driver](dir, o), received: newTracker()}
+	b := &bench{options: o, dir: dir, cluster: drivers[driver](dir, o), received: newTracker(o.workloads * o.replicas)}
 	defer b.cluster.Stop()
 	ctx, cancel := context.WithTimeout(ctx, o.timeout+o.duration)
 	defer cancel()

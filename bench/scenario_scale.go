@@ -52,10 +52,10 @@ func scale(ctx context.Context, b *bench, r result) (err error) {
 }
 
 // writeDuringSnapshot fills the log until the leader takes a snapshot, and gives the slowest of the small
-// writes that are then made, every 10 ms, until a second after the snapshot is finished.
+// writes that are then made, every 10 ms, until no server has written a snapshot for a second.
 func writeDuringSnapshot(ctx context.Context, c *berth) (float64, error) {
-	underWay := func() bool {
-		unfinished, _ := filepath.Glob(c.file(berthName(c.leader) + "/raft/snapshots/*.tmp")) // the pattern is sound
+	underWay := func(server string) bool {
+		unfinished, _ := filepath.Glob(c.file(server + "/raft/snapshots/*.tmp")) // the pattern is sound
 		return len(unfinished) > 0
 	}
 	api := c.api.with("Content-Type", "application/apply-patch+yaml")
@@ -63,7 +63,7 @@ func writeDuringSnapshot(ctx context.Context, c *berth) (float64, error) {
 		secret := object{"apiVersion": "v1", "kind": "Secret", "metadata": object{"name": name}, "data": object{"text": []byte(text)}}
 		return api.do(ctx, "PATCH", "https://"+c.addresses[c.leader]+"/api/v1/namespaces/default/secrets/"+name+managed, secret, nil)
 	}
-	for !underWay() {
+	for !underWay(berthName(c.leader)) {
 		if err := write("filler", strings.Repeat(rand.Text(), 8<<10)); err != nil {
 			return 0, err
 		}
@@ -76,7 +76,7 @@ func writeDuringSnapshot(ctx context.Context, c *berth) (float64, error) {
 		if err = errors.Join(err, sleep(ctx, 10*time.Millisecond)); err != nil {
 			return 0, err
 		}
-		if underWay() {
+		if underWay("*") {
 			seen = time.Now()
 		}
 	}

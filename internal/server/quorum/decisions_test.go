@@ -101,3 +101,14 @@ func TestStatusCountsWhatTheQuorumCanLose(t *testing.T) {
 		}
 	}
 }
+
+func TestServersTakeSnapshotsInTurn(t *testing.T) {
+	for want, due := range map[string][3]int64{a.ID: {5, 5, 0}, b.ID: {0, 7, 9}, c.ID: {4, 4, 3}} {
+		all := answered(report{ID: a.ID, SnapshotDue: due[0]}, report{ID: b.ID, SnapshotDue: due[1]}, report{ID: c.ID, SnapshotDue: due[2]})
+		for id, r := range all {
+			if next := snapshotsNext(id, all); r.SnapshotDue != 0 && next != (id == want) {
+				t.Errorf("with snapshots due at %v, that %s is next is %v", due, id, next)
+			}
+		}
+	}
+}

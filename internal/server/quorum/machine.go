@@ -1,11 +1,9 @@
 package quorum
 
 import (
-	"context"
-	"errors"
 	"io"
+	"runtime"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -18,8 +16,6 @@ const (
 	minLogBudget = 32 << 20
 	// entryCost is counted for each entry beside its data, which also bounds their number.
 	entryCost = 2 << 10
-	// snapshotRetry is the pause after a failed snapshot.
-	snapshotRetry = 5 * time.Second
 )
 
 // machine is the state as Raft sees it. It also weighs the log, since Raft only counts entries.
@@ -78,11 +74,11 @@ func (m *machine) weigh(entries []fsm.Entry) {
 	}
 }
 
-// overBudget says whether a snapshot is due, and from which index to keep the log.
-func (m *machine) overBudget() (keepFrom uint64, over bool) {
+// overBudget says how many whole budgets the log has grown by, and from which index to keep it.
+func (m *machine) overBudget() (keepFrom uint64, times int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.keepFrom, m.applied >= m.budget
+	return m.keepFrom, m.applied / m.budget
 }
 
 func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
@@ -105,55 +101,11 @@ func (m *machine) fitBudget(snapshotSize int64) {
 
 type snapshot struct{ view *fsm.View }
 
-func (s snapshot) Persist(sink raft.SnapshotSink) error { return s.view.WriteSnapshot(sink) }
+// Persist collects garbage first, so that no collection falls within the snapshot. One that did would find
+// a core taken, and have every session help it, and writes would wait behind them.
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	runtime.GC()
+	return s.view.WriteSnapshot(sink)
+}
 
 func (snapshot) Release() {}
-
-// compactLog takes a snapshot whenever the log has outgrown its budget.
-func (q *Quorum) compactLog(ctx context.Context) {
-	for {
-		if latest, _ := q.store.snapshots.latest(); latest != nil {
-			q.machine.fitBudget(latest.Size)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-q.machine.due:
-		}
-		keepFrom, over := q.machine.overBudget()
-		for over {
-			err := q.snapshot(ctx, keepFrom)
-			if err == nil || !sleep(ctx, snapshotRetry) {
-				break
-			}
-			q.log.Error("could not take a snapshot; trying again", "error", err)
-		}
-	}
-}
-
-// snapshot stores the state, and drops the log up to keepFrom. At other times no trailing log is
-// asked for, so that a follower which is sent a snapshot keeps none of the entries that it replaces.
-func (q *Quorum) snapshot(ctx context.Context, keepFrom uint64) error {
-	node := q.raft()
-	trail := func(entries uint64) error {
-		config := node.ReloadableConfig()
-		config.TrailingLogs = entries
-		return node.ReloadConfig(config)
-	}
-	last := node.LastIndex()
-	if err := trail(last - min(keepFrom, last)); err != nil {
-		return err
-	}
-	return errors.Join(await(ctx, node.Snapshot()), trail(0))
-}
-
-// snapshotOnExit leaves the next start nothing to replay. It is no loss if there is none to take.
-func (q *Quorum) snapshotOnExit() {
-	if q.store.disk.full.Load() || q.writes.stalled() {
-		return
-	}
-	last := q.raft().LastIndex()
-	if err := q.snapshot(context.Background(), last-min(last, maxAppendEntries)); err != nil {
-		q.log.Debug("took no snapshot on the way out", "reason", err)
-	}
-}

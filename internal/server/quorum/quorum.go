@@ -20,7 +20,6 @@ import (
 
 const (
 	maxAppendEntries = 512
-	logCacheEntries  = 4 * maxAppendEntries
 	// commitTimeout is how late an idle follower learns of a commit, and so how often it is woken.
 	commitTimeout = 100 * time.Millisecond
 	// handOverTimeout bounds the time that a stopping leader gives its successor.
@@ -86,7 +85,8 @@ type Quorum struct {
 
 	leaderChanged signal
 	gossipSignal  signal
-	claims        atomic.Bool // see report.Claims
+	claims        atomic.Bool  // see report.Claims
+	snapshotDue   atomic.Int64 // see report.SnapshotDue
 	// failed receives what ends Run before its context does.
 	failed chan error
 	// closing is closed when Run begins to end, and stopped when it has.
@@ -176,10 +176,6 @@ func (q *Quorum) startRaft() (err error) {
 	}
 	store.stopping, store.onDamage = q.closing, q.fail
 	q.writes = &overlap{store: store, wanted: q.leadsOthers, stopping: q.closing, fail: q.fail}
-	cache, err := raft.NewLogCache(logCacheEntries, q.writes)
-	if err != nil {
-		return err
-	}
 
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = raft.ServerID(q.id), log
@@ -190,7 +186,7 @@ func (q *Quorum) startRaft() (err error) {
 
 	q.store = store
 	q.network = q.newNetwork(log)
-	node, err := raft.NewRaft(config, q.machine, cache, q.writes, store.snapshots, q.network)
+	node, err := raft.NewRaft(config, q.machine, &logCache{LogStore: q.writes}, q.writes, store.snapshots, q.network)
 	if err != nil {
 		q.network.Close()
 		return err

@@ -33,6 +33,8 @@ type report struct {
 	// Voter says that its own log gives it a vote.
 	Voter    bool `msgpack:"v"`
 	DiskFull bool `msgpack:"f"`
+	// SnapshotDue is when the snapshot that it awaits or writes fell due, in Unix nanoseconds, or 0.
+	SnapshotDue int64 `msgpack:"u"`
 }
 
 // reports has the servers that answered, by id.
@@ -48,7 +50,7 @@ func (q *Quorum) report() *report {
 	stored := q.dir.identity()
 	r := &report{
 		ID: q.id, Expect: q.config.Expect, ClusterID: stored.ClusterID,
-		Epoch: stored.Epoch, Source: stored.Source, Staged: stored.Staged, Claims: q.claims.Load(),
+		Epoch: stored.Epoch, Source: stored.Source, Staged: stored.Staged, Claims: q.claims.Load(), SnapshotDue: q.snapshotDue.Load(),
 	}
 	if r.ClusterID == "" {
 		r.Plan = stored.Plan

@@ -200,11 +200,16 @@ func (s *store) Get(key []byte) ([]byte, error) {
 }
 
 func (s *store) Set(key, value []byte) error {
-	if string(key) != snapshotKey {
-		s.votedAt.Store(new(time.Now().Add(rpcTimeout)))
-		defer func() { s.votedAt.Store(new(time.Now())) }()
+	if string(key) == snapshotKey {
+		return s.BoltStore.Set(key, durable.WithSum(key, value))
 	}
-	return s.BoltStore.Set(key, durable.WithSum(key, value))
+	votedAt := s.votedAt.Swap(new(time.Now().Add(rpcTimeout)))
+	err := s.BoltStore.Set(key, durable.WithSum(key, value))
+	if err == nil {
+		votedAt = new(time.Now())
+	}
+	s.votedAt.Store(votedAt)
+	return err
 }
 
 // GetUint64 gives 0 for a value that was never set.
