@@ -107,15 +107,24 @@ func (f *followed) note(workload *api.Workload) {
 	}
 }
 
-// widen fires if nothing happens for a while, although none of these workloads holds the Commit up.
+// widen fires if nothing happens for a while, and what holds the Commit up may not be among these workloads:
+// all of them are ready, or one that is not starts after a workload that is not followed.
 func (f *followed) widen() <-chan time.Time {
 	if !f.partial || f.unsynced > 0 {
 		return nil
 	}
+	holdsUp := false
 	for _, w := range f.seen {
-		if w.Spec.Mode != api.ModeBatch && !meta.IsStatusConditionTrue(w.Status.Conditions, api.ConditionReady) {
-			return nil
+		if meta.IsStatusConditionTrue(w.Status.Conditions, api.ConditionReady) {
+			continue
 		}
+		if slices.ContainsFunc(w.Spec.After, func(first string) bool { return f.seen[first] == nil }) {
+			return time.After(widenAfter)
+		}
+		holdsUp = holdsUp || w.Spec.Mode != api.ModeBatch
+	}
+	if holdsUp {
+		return nil
 	}
 	return time.After(widenAfter)
 }

@@ -265,3 +265,14 @@ func TestARevertSaysWhichOtherWorkloadHoldsItUp(t *testing.T) {
 	f.decideNext("")
 	revert.exits(exitFailed, "stuck: a new task has crashed 3 times")
 }
+
+func TestARevertNamesTheCrashThatAChangedWorkloadWaitsFor(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("db")+workloadYAML("web", "after: [db]")).exits(exitDone)
+	f.berth("scale web 2", "").exits(exitDone)
+	f.startTask("db", 0, crashedState(3))
+	revert := f.berth("revert 2 --timeout 8s", "")
+	f.decideNext("")
+	f.plan("web", fsm.WorkloadPlan{})
+	revert.exits(exitFailed, "db: a new task has crashed 3 times")
+}
