@@ -16,6 +16,9 @@ func TestSlipsInArgumentsAreNamed(t *testing.T) {
 		"scale web":     "scale needs WORKLOAD and COUNT",
 		"why a b":       "why takes 1 argument, not 2",
 		"server remove": "remove needs NAME",
+		"status web":    "`berth describe workload NAME`",
+		"audit web":     `unexpected argument "web"`,
+		"undrain n1":    "uncordon",
 		"get pods":      "for a pod is task",
 		"get servers":   "`berth status` lists the servers",
 		"describe web":  "The kind comes before any name",
@@ -77,6 +80,34 @@ func TestAWaitThatEndsAfterCommittedGivesTheWayBack(t *testing.T) {
 	commit.awaitOutput("Activating")
 	commit.interrupt()
 	commit.exits(exitUnknown, "as version 1. `berth revert 0` takes it back", "--name c1")
+}
+
+func TestTheWayBackWarnsOfAReleaseThatNeverBecameActive(t *testing.T) {
+	f := newFixture(t)
+	const warning = "Version 1 never became active either"
+	first := f.berth("commit -f - --name c1", workloadYAML("web"))
+	f.decide("c1", "", "")
+	f.startTask("web", 0, crashedState(3))
+	first.exits(exitFailed, "`berth revert 0`")
+	first.lacks("never became active")
+
+	fix := workloadYAML("web", "env: {A: b}")
+	second := f.berth("commit -f - --name c2", fix)
+	f.decide("c2", "", "")
+	second.awaitOutput("Activating")
+	second.interrupt()
+	second.exits(exitUnknown, "`berth revert 1`", warning)
+	f.startTask("web", 0, crashedState(3))
+	f.berth("commit -f - --name c2", fix).exits(exitFailed, "`berth revert 1`", warning)
+}
+
+func TestACommitOfWhatIsStoredSaysSo(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web")).exits(exitDone)
+	commit := f.berth("commit -f - --name c1", workloadYAML("web"))
+	commit.awaitOutput("commit/c1: no workload's spec changes")
+	commit.interrupt()
+	commit.exits(exitUnknown)
 }
 
 func TestRestartOfScheduledWorkSaysHowToRunIt(t *testing.T) {
@@ -180,5 +211,6 @@ func TestMistakesFailAndSayWhatToDo(t *testing.T) {
 	f.berth("help commit", "").exits(exitDone, "--prune")
 	f.berth("scale web 2 -n prod", "").exits(exitFailed, `"web" not found`, "`berth get workloads -n prod`")
 	f.berth("why web -n prod", "").exits(exitFailed, "`berth get workloads,tasks -n prod`")
+	f.berth("top nodes", "").exits(exitFailed, `"nodes" not found`, "`berth top` alone")
 	f.berth("describe node n9 -n prod", "").exits(exitFailed, "`berth get nodes`")
 }

@@ -120,7 +120,7 @@ func (a *app) agentCommand() *cobra.Command {
 		Long: `The agent joins through any member, enrols its own key, and runs what the leader assigns.
 SIGTERM ends the agent and leaves its tasks running, for the next agent to adopt.`,
 		Example: "  berth agent --token-file node.token --join 10.0.0.1 --label zone=a",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.runAgent(cmd.Context(), &f) },
 	}
 	flags := cmd.Flags()

@@ -105,3 +105,11 @@ func exactly(n int) cobra.PositionalArgs {
 		return atLeast(n)(cmd, args)
 	}
 }
+
+// noArguments stands in for cobra.NoArgs, which calls any argument an unknown command.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unexpected argument %q; %s takes only flags", args[0], cmd.Name())
+	}
+	return nil
+}

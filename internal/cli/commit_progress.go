@@ -124,7 +124,11 @@ func (r *release) showPhases(commit *api.Commit) {
 		if status.Phase.Finished() {
 			return
 		}
-		r.app.progressf("commit/%s: %s", commit.Name, r.app.listChanges(status.Changes))
+		changes := "no workload's spec changes"
+		if len(status.Changes) > 0 {
+			changes = r.app.listChanges(status.Changes)
+		}
+		r.app.progressf("commit/%s: %s", commit.Name, changes)
 	}
 	var entered []string
 	for _, change := range status.Timeline[min(r.phases, len(status.Timeline)):] {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
@@ -46,7 +47,7 @@ func (a *app) commit(ctx context.Context, c *client.Client, plan *api.Commit, fi
 		}
 		// A name that the user gave stands for one Commit, whatever comes of it.
 		if o.name != "" || attempt == commitAttempts || !transient(commit.Status) {
-			return a.concludeCommit(commit, o, err)
+			return a.concludeCommit(ctx, c, commit, o, err)
 		}
 		a.progressf("commit/%s was aborted (%s), and changed nothing: %s\nTrying again under a new name.", commit.Name, commit.Status.Reason, commit.Status.Message)
 		plan.Name = ""
@@ -75,16 +76,33 @@ func (o *commitOptions) askAgain(commit *api.Commit, cause error) error {
 }
 
 // wayBack is a line for a commit that has changed workloads, and so is past aborting.
-func wayBack(commit *api.Commit) string {
+func wayBack(ctx context.Context, c *client.Client, commit *api.Commit) string {
 	status := commit.Status
 	if status.Phase != api.CommitActivating || len(status.Changes) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("\nThe change is committed, as version %d. `berth revert %d%s` takes it back", status.Version, status.Version-1, inNamespace(commit.Namespace))
+	return fmt.Sprintf("\nThe change is committed, as version %d. `berth revert %d%s` takes it back%s",
+		status.Version, status.Version-1, inNamespace(commit.Namespace), parentWarning(ctx, c, commit))
+}
+
+// parentWarning is a line for a commit that replaced an unfinished release, which a revert by one version would bring back.
+// It is empty if the cluster does not say so in time. The wait's own context may have ended.
+func parentWarning(ctx context.Context, c *client.Client, commit *api.Commit) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	link, err := c.Link(ctx, commit.Namespace, commit.Status.Version-1)
+	if err != nil || link.Commit == "" {
+		return ""
+	}
+	parent, err := c.Get[api.Commit](ctx, commit.Namespace, link.Commit)
+	if err != nil || parent.Status.Version != link.Version || parent.Status.Phase != api.CommitSuperseded {
+		return ""
+	}
+	return fmt.Sprintf("\nVersion %d never became active either; `berth history%s` lists earlier ones", link.Version, inNamespace(commit.Namespace))
 }
 
 // concludeCommit turns the last known state, and what ended the wait, into the result and exit code.
-func (a *app) concludeCommit(commit *api.Commit, o commitOptions, ended error) error {
+func (a *app) concludeCommit(ctx context.Context, c *client.Client, commit *api.Commit, o commitOptions, ended error) error {
 	if a.structured() {
 		if err := a.printData(commit); err != nil {
 			return err
@@ -103,12 +121,12 @@ func (a *app) concludeCommit(commit *api.Commit, o commitOptions, ended error) e
 	case failed && len(status.Changes) == 0:
 		return fmt.Errorf("%w\nThis plan is committed already, as version %d. Commit a fix, or see `berth history%s`", ended, status.Version, inNamespace(commit.Namespace))
 	case failed:
-		return fmt.Errorf("%w\nThe change is committed, as version %d. `berth get workloads%[4]s` shows what still serves. Commit a fix, or `berth revert %[3]d%[4]s`",
-			ended, status.Version, status.Version-1, inNamespace(commit.Namespace))
+		return fmt.Errorf("%w\nThe change is committed, as version %d. `berth get workloads%[4]s` shows what still serves. Commit a fix, or `berth revert %[3]d%[4]s`%[5]s",
+			ended, status.Version, status.Version-1, inNamespace(commit.Namespace), parentWarning(ctx, c, commit))
 	case errors.Is(ended, context.DeadlineExceeded):
-		return o.askAgain(commit, fmt.Errorf("still %s at the timeout, and it goes on%s", status.Phase, wayBack(commit)))
+		return o.askAgain(commit, fmt.Errorf("still %s at the timeout, and it goes on%s", status.Phase, wayBack(ctx, c, commit)))
 	case errors.Is(ended, context.Canceled):
-		return o.askAgain(commit, fmt.Errorf("stopped waiting while it is %s, and it goes on%s", status.Phase, wayBack(commit)))
+		return o.askAgain(commit, fmt.Errorf("stopped waiting while it is %s, and it goes on%s", status.Phase, wayBack(ctx, c, commit)))
 	case ended != nil:
 		return o.askAgain(commit, ended)
 	case a.structured():

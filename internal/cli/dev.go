@@ -39,7 +39,7 @@ func (a *app) devCommand() *cobra.Command {
 		Long: `Starts servers s1... and pinned nodes n1... as processes on loopback, and writes DIR/kubeconfig.
 Each has a .log and a .pid file in DIR. Ctrl-C stops all of it, tasks too.`,
 		Example: "  berth dev -f examples/hello.yaml",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.dev(cmd.Context(), &f) },
 	}
 	flags := cmd.Flags()

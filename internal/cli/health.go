@@ -15,6 +15,6 @@ func (a *app) healthCommand() *cobra.Command {
 		Long: `Exits 0 if a server is a voter with a leader and room on its disk, or an agent has its orders
 from a leader. It needs no credential.`,
 		Example: "  berth health --data-dir /var/lib/berth/agent",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 	}, "the member's data directory", func(dataDir string, _ []string) error { return health.Ask(dataDir) })
 }

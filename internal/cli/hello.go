@@ -18,7 +18,7 @@ func (a *app) helloCommand() *cobra.Command {
 		Short:   "Serve a greeting over HTTP: a program to try berth with",
 		Long:    "Listens on $BERTH_ADDRESS:$PORT_HTTP, and says which task and node answered. On SIGTERM it finishes the requests that it has.",
 		Example: "  PORT_HTTP=8080 berth hello",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.hello(cmd.Context()) },
 	}
 }

@@ -105,7 +105,7 @@ func (a *app) auditCommand() *cobra.Command {
 
 The exit code is 1 if it does not, and the error names the first link that is wrong.`,
 		Example: "  berth audit -n prod",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withClient(func(c *client.Client) error {
 				audit, err := c.Audit(cmd.Context(), a.namespace())

@@ -65,7 +65,7 @@ func (a *app) recoverCommand() *cobra.Command {
 		Long: `Use this when a majority of the servers are lost for good. Stop every survivor, and run it on the one
 with the least lag. Writes that only the lost servers had are lost with them.`,
 		Example: "  berth recover --data-dir /var/lib/berth/server",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 	}, "the stopped server's data directory", func(dataDir string, _ []string) error {
 		own, err := quorum.Recover(dataDir, time.Now())
 		if err != nil {

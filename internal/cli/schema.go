@@ -15,7 +15,7 @@ explain and check a file that starts with:
 
   # yaml-language-server: $schema=berth.schema.json`,
 		Example: "  berth schema > berth.schema.json",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			schema, err := apiserver.ManifestSchema()
 			if err != nil {

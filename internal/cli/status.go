@@ -17,7 +17,12 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:     "status",
 		Short:   "Show the leader, the servers and anything that is wrong",
 		Example: "  berth status\n  berth status -o json",
-		Args:    cobra.NoArgs,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if err := noArguments(cmd, args); err != nil {
+				return fmt.Errorf("%w\nIt shows the whole cluster; `berth describe workload NAME` shows one workload", err)
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withClient(func(c *client.Client) error {
 				status, err := c.Status(cmd.Context())

@@ -14,7 +14,7 @@ import (
 // othersWords has, by command, what other schedulers call it, so that berth can suggest its own word.
 var othersWords = map[string][]string{
 	"commit": {"deploy", "job", "plan", "rollout"}, "revert": {"rollback", "rollout", "undo"}, "delete": {"rm", "stop"},
-	"apply": {"create"}, "get": {"list", "ls", "ps"}, "run": {"exec"}, "ui": {"dashboard"},
+	"apply": {"create"}, "get": {"list", "ls", "ps"}, "run": {"exec"}, "ui": {"dashboard"}, "uncordon": {"undrain"},
 }
 
 // othersKinds has, in the singular, what other schedulers call a kind.

@@ -17,7 +17,7 @@ func (a *app) tokenCommand() *cobra.Command {
 		Use:     "create",
 		Short:   "Print a token with which nodes can join",
 		Example: "  (umask 077; berth token create --trust pinned --ttl 1h > node.token)",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			trust, err := parseTier(tier)
 			if err = errors.Join(err, positive("--ttl", ttl)); err != nil {

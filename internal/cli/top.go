@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/client"
@@ -36,7 +37,9 @@ With NODE, measures the CPU and memory of each of its tasks for a second, and li
 					return a.topNodes(cmd.Context(), c)
 				}
 				nodes, err := findNodes(cmd.Context(), c, args)
-				if err != nil {
+				if apierrors.IsNotFound(err) {
+					return fmt.Errorf("%w\n`berth top` alone shows every node, and `berth top NODE` the tasks on one", err)
+				} else if err != nil {
 					return err
 				}
 				return a.topTasks(cmd.Context(), c, nodes[0])
