@@ -208,3 +208,19 @@ func TestALearnedServerWithNoLeaderIsLeftForAGivenOne(t *testing.T) {
 		r.must(r.client.Create(ctx, workload("web")))
 	})
 }
+
+func TestTheLearnedServersThatWereTriedAreNamed(t *testing.T) {
+	withRig(t, func(r *rig, ctx context.Context) {
+		const learned = "s4:7440"
+		r.setMembers(servers[0] + "," + learned)
+		r.must(r.client.Status(ctx))
+		r.mu.Lock()
+		r.faults[learned] = leaderless
+		r.mu.Unlock()
+		for first, want := range map[fault]string{dead: "s3:7440, s4:7440)", leaderless: "s3:7440)"} {
+			r.set(first, dead, dead)
+			_, err := r.client.Create(ctx, workload("web"))
+			r.fails(err, func(err error) bool { return strings.Contains(err.Error(), "(tried s1:7440, s2:7440, "+want) })
+		}
+	})
+}

@@ -38,11 +38,14 @@ type link struct {
 	turn atomic.Int64
 	// server accepted the latest connection.
 	server atomic.Pointer[string]
+	// dialled has the servers that the latest dial got as far as.
+	dialled atomic.Pointer[[]string]
 }
 
 func (c *Client) newLink(turn int64) *link {
 	l := &link{client: c}
 	l.turn.Store(turn)
+	l.dialled.Store(new([]string))
 	l.transport = &http.Transport{
 		DialTLSContext:      l.dial,
 		ForceAttemptHTTP2:   true,
@@ -82,6 +85,7 @@ func (l *link) dial(ctx context.Context, network, _ string) (net.Conn, error) {
 		if started < len(servers) {
 			server := servers[started]
 			started++
+			l.dialled.Store(new(servers[:started]))
 			stagger = time.After(dialStagger)
 			go func() {
 				conn, err := l.client.config.Dial(ctx, network, server)

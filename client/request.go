@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -96,6 +97,7 @@ func (c *Client) post[Answer, Question any](ctx context.Context, path string, qu
 func (c *Client) send(ctx context.Context, r *request) (reply, error) {
 	var firstFailure time.Time
 	var cause error
+	var tried []string
 	patience := c.config.Patience / 4
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		via, began := c.link.Load(), time.Now()
@@ -106,6 +108,7 @@ func (c *Client) send(ctx context.Context, r *request) (reply, error) {
 		if hopeless(err) {
 			return reply{}, fmt.Errorf("the kubeconfig does not belong to the cluster at %s: %w", strings.Join(c.config.Servers, ", "), err)
 		}
+		tried = slices.Compact(slices.Sorted(slices.Values(slices.Concat(tried, c.config.Servers, *via.dialled.Load()))))
 		if cause == nil || ctx.Err() == nil {
 			cause = err
 		}
@@ -120,12 +123,12 @@ func (c *Client) send(ctx context.Context, r *request) (reply, error) {
 			c.moveOn(via)
 		}
 		if r.inDoubt && !r.repeatable || time.Since(firstFailure) >= patience || !sleep(ctx, backoff) {
-			return reply{}, c.giveUp(ctx, r, cause)
+			return reply{}, giveUp(ctx, r, tried, cause)
 		}
 	}
 }
 
-func (c *Client) giveUp(ctx context.Context, r *request, cause error) error {
+func giveUp(ctx context.Context, r *request, tried []string, cause error) error {
 	if r.inDoubt {
 		return outcomeUnknown(cause)
 	}
@@ -133,7 +136,7 @@ func (c *Client) giveUp(ctx context.Context, r *request, cause error) error {
 	if _, named := errors.AsType[dialError](cause); named {
 		err = fmt.Errorf("%w: no server answers (%w)", ErrUnavailable, cause)
 	} else {
-		err = fmt.Errorf("%w (tried %s): %w", ErrUnavailable, strings.Join(c.config.Servers, ", "), cause)
+		err = fmt.Errorf("%w (tried %s): %w", ErrUnavailable, strings.Join(tried, ", "), cause)
 	}
 	if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
 		return fmt.Errorf("%w: %w", err, ctx.Err())
