@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"berth.dev/berth/api"
 )
 
 // structFields are a struct's fields by their JSON names, with those of inlined structs.
@@ -39,6 +41,9 @@ func (s *structFields) add(t reflect.Type, prefix []int) {
 
 // suggest says what an unknown field of t may have been meant as.
 func (d *decoder) suggest(t reflect.Type, name string) string {
+	if instead, known := kubernetesFields[name]; known && t == reflect.TypeFor[api.WorkloadSpec]() {
+		return instead + seeKubernetes
+	}
 	fields := d.fieldsOf(t)
 	if near := nearest(name, fields.names); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)

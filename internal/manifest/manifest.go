@@ -152,6 +152,9 @@ func unknownKind(kind string) string {
 	if kind == "" {
 		return "is missing; write one of " + strings.Join(kinds, ", ")
 	}
+	if instead, known := kubernetesKinds[kind]; known {
+		return fmt.Sprintf("berth has no %s; %s%s", kind, instead, seeKubernetes)
+	}
 	if near := nearest(kind, kinds); near != "" {
 		return fmt.Sprintf("unknown kind %q; did you mean %q?", kind, near)
 	}

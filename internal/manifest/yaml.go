@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -55,7 +56,29 @@ func explainYAML(err error, text []byte) error {
 	case load.ContextMsg != "":
 		message = fmt.Sprintf("%s, %s that starts on line %d", message, load.ContextMsg, load.ContextMark.Line)
 	}
-	return &syntaxError{line, "not valid YAML or JSON: " + message + likelyCause(text, line)}
+	cause := likelyCause(text, line)
+	if cause == "" && (strings.HasPrefix(message, "mapping values are not allowed") || strings.HasPrefix(message, "could not find expected ':'")) {
+		cause = missingSpace(text, line)
+	}
+	return &syntaxError{line, "not valid YAML or JSON: " + message + cause}
+}
+
+var keyWithoutSpace = regexp.MustCompile(`^(- +)?[\w.-]+:([^\s/]|/[^/])`)
+
+// missingSpace looks for `key:value`, which is read as the start of a text, and fails at the next line that has any.
+func missingSpace(text []byte, failedAt int) (cause string) {
+	number := 0
+	for line := range bytes.Lines(text) {
+		switch number, line = number+1, bytes.TrimSpace(line); {
+		case number > failedAt:
+			return cause
+		case keyWithoutSpace.Match(line):
+			cause = fmt.Sprintf("; line %d needs a space after the colon", number)
+		case number < failedAt && len(line) > 0 && line[0] != '#':
+			cause = ""
+		}
+	}
+	return cause
 }
 
 // likelyCause looks for what an editor hides or a paste leaves, on the line at which parsing failed or the one before.
