@@ -134,7 +134,11 @@ func taskCells(t *api.Task, age string) []string {
 	for _, index := range t.Spec.GPUs {
 		gpus = append(gpus, number(index))
 	}
-	phase, detail := string(t.Status.Phase), cmp.Or(string(t.Spec.Stop), t.Status.Error)
+	var unready string
+	if condition := meta.FindStatusCondition(t.Status.Conditions, api.ConditionReady); condition != nil {
+		unready = condition.Message
+	}
+	phase, detail := string(t.Status.Phase), cmp.Or(string(t.Spec.Stop), unready, t.Status.Error)
 	if refused := meta.FindStatusCondition(t.Status.Conditions, api.ConditionReconciled); refused != nil && refused.Status == metav1.ConditionFalse {
 		phase, detail = "refused:"+refused.Reason, cmp.Or(refused.Message, refused.Reason)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,6 +62,19 @@ func withVersionAdvice(err error, namespace string) error {
 		return err
 	}
 	return fmt.Errorf("%w; `berth history%s` lists the versions", err, inNamespace(namespace))
+}
+
+// withTasksAdvice is for a task that is not found, because its name is a workload's.
+func withTasksAdvice(ctx context.Context, c *client.Client, refs []ref, err error) error {
+	for _, r := range refs {
+		if r.kind != api.KindTask || r.name == "" || !apierrors.IsNotFound(err) {
+			continue
+		}
+		if _, absent := c.Get[api.Workload](ctx, r.namespace, r.name); absent == nil {
+			return fmt.Errorf("%w\n%s is a workload; `berth get tasks -l %s=%[2]s%[4]s` lists its tasks", err, r.name, api.WorkloadLabel, inNamespace(r.namespace))
+		}
+	}
+	return err
 }
 
 // inNamespace is what a suggested command needs, to act where this one did.

@@ -21,6 +21,7 @@ func TestSlipsInArgumentsAreNamed(t *testing.T) {
 		"undrain n1":    "uncordon",
 		"get pods":      "for a pod is task",
 		"get servers":   "`berth status` lists the servers",
+		"delete web":    "`berth delete workload NAME`",
 		"describe web":  "The kind comes before any name",
 	} {
 		f.berth(line, "").exits(exitUsage, want)
@@ -213,4 +214,29 @@ func TestMistakesFailAndSayWhatToDo(t *testing.T) {
 	f.berth("why web -n prod", "").exits(exitFailed, "`berth get workloads,tasks -n prod`")
 	f.berth("top nodes", "").exits(exitFailed, `"nodes" not found`, "`berth top` alone")
 	f.berth("describe node n9 -n prod", "").exits(exitFailed, "`berth get nodes`")
+}
+
+func TestAWorkloadsNameLeadsToItsTasks(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web")).exits(exitDone)
+	task := f.startTask("web", 0, runningState)
+	const way = "get tasks -l berth.dev/workload=web"
+	f.berth("get tasks web", "").exits(exitFailed, "web is a workload; `berth "+way+"`")
+	f.berth(way, "").exits(exitDone, task.Name())
+	other := f.berth("get tasks db", "")
+	other.exits(exitFailed, "not found")
+	other.lacks("is a workload")
+}
+
+func TestTheRuleForANameIsInWords(t *testing.T) {
+	f := newFixture(t)
+	for file, want := range map[string]string{
+		workloadYAML("Web_1"):                                `"Web_1": must have only lower-case letters, digits, '-' or '.', and must start and end with a letter or digit` + "\n",
+		coreYAML("Namespace", "name: A"):                     "must have only lower-case letters, digits or '-', and",
+		coreYAML("Namespace", "name: a, labels: {b: 'c d'}"): "with a letter or digit\n",
+	} {
+		refusal := f.berth("apply -f -", file)
+		refusal.exits(exitFailed, want)
+		refusal.lacks("regex")
+	}
 }

@@ -30,6 +30,9 @@ type release struct {
 	// prerequisites are named in some workload's `after`. A commit waits for no other Batch workload.
 	prerequisites map[string]bool
 
+	// outsiders has, by prerequisite that is not in the commit, how many lines have been printed of it. Only explainLag uses it.
+	outsiders map[string]int
+
 	mu            sync.Mutex
 	phases        int                 // of the timeline, that have been printed
 	awaited       string              // what it was last said to wait for
@@ -54,7 +57,7 @@ type rollout struct {
 // awaitCommit returns a *releaseFailure as soon as it is plain that waiting will not help.
 func (a *app) awaitCommit(ctx context.Context, c *client.Client, commit *api.Commit) (*api.Commit, error) {
 	watching, abort := context.WithCancelCause(ctx)
-	r := &release{app: a, client: c, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}, watched: map[string]bool{}}
+	r := &release{app: a, client: c, abort: abort, prerequisites: map[string]bool{}, rollouts: map[string]*rollout{}, watched: map[string]bool{}, outsiders: map[string]int{}}
 	r.watches.Go(func() { r.explainLag(watching) })
 	latest, err := c.AwaitCommit(watching, commit, func(progress client.CommitProgress) error {
 		r.progressed(progress)
@@ -171,6 +174,7 @@ func (r *release) explainLag(ctx context.Context) {
 		r.mu.Lock()
 		r.showCounts()
 		r.mu.Unlock()
+		r.explainOutsiders(ctx)
 		for _, workload := range r.lagging() {
 			tasks, _ := tasksOf(ctx, r.client, workload) // the next look may do better
 			i := slices.IndexFunc(tasks, func(t api.Task) bool {
@@ -195,4 +199,31 @@ func (r *release) lagging() (workloads []*api.Workload) {
 		}
 	}
 	return workloads
+}
+
+// explainOutsiders says what is wrong with prerequisites that the commit leaves alone, and so no watch tells of.
+func (r *release) explainOutsiders(ctx context.Context) {
+	for name, workload := range r.heldFromOutside() {
+		lines := explainPrerequisite(ctx, r.client, workload)
+		r.mu.Lock()
+		for ; r.outsiders[name] < len(lines); r.outsiders[name]++ {
+			r.app.progressf("%s", lines[r.outsiders[name]])
+		}
+		r.mu.Unlock()
+	}
+}
+
+// heldFromOutside has a workload that waits, for each of the first few prerequisites that are not in the commit.
+func (r *release) heldFromOutside() map[string]*api.Workload {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	held := map[string]*api.Workload{}
+	for _, name := range slices.Sorted(maps.Keys(r.rollouts)) {
+		if w := r.rollouts[name].workload; w != nil && len(held) < maxTroubles {
+			if first := prerequisiteOf(w); first != "" && r.rolloutOf(first).workload == nil {
+				held[first] = w
+			}
+		}
+	}
+	return held
 }

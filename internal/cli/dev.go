@@ -129,7 +129,7 @@ func (a *app) welcome(cluster *devCluster, documents []manifest.Document, link s
 	if underGoRun() {
 		berth = "go run ./cmd/berth"
 	}
-	hints := []string{"status", "get nodes", "commit -f examples/hello.yaml"}
+	hints := []string{"status", "get nodes", firstWork("examples/hello.yaml")}
 	if i := slices.IndexFunc(documents, func(d manifest.Document) bool { return d.Kind == api.KindWorkload }); i >= 0 {
 		workload := documents[i].Object
 		in := inNamespace(workload.GetNamespace())
@@ -142,6 +142,14 @@ func (a *app) welcome(cluster *devCluster, documents []manifest.Document, link s
 	}
 	a.progressf("\nThe dashboard, for one browser: %s", link)
 	a.progressf("\nCtrl-C stops all of it.")
+}
+
+// firstWork is a command that gives an empty cluster something to run. The example is there only beside the source.
+func firstWork(example string) string {
+	if _, err := os.Stat(example); err != nil {
+		return "run -- uname -a"
+	}
+	return "commit -f " + example
 }
 
 // shellWord quotes text that a shell would otherwise split or expand.

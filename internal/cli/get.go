@@ -27,13 +27,16 @@ func (a *app) getCommand() *cobra.Command {
 			return a.withClient(func(c *client.Client) error {
 				printer := &tablePrinter{app: a, selection: &s, noHeaders: noHeaders}
 				asObjects := a.structured() || a.output == formatName
+				var err error
 				switch {
 				case watch:
-					return a.watch(cmd.Context(), c, printer, asObjects)
+					err = a.watch(cmd.Context(), c, printer, asObjects)
 				case asObjects:
-					return a.getObjects(cmd.Context(), c, &s)
+					err = a.getObjects(cmd.Context(), c, &s)
+				default:
+					err = printer.get(cmd.Context(), c)
 				}
-				return printer.get(cmd.Context(), c)
+				return withTasksAdvice(cmd.Context(), c, s.refs, err)
 			})
 		},
 	}

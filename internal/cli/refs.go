@@ -29,7 +29,7 @@ func (a *app) ref(kind api.Kind, name string) ref {
 	return ref{kind, "", name}
 }
 
-func parseKind(name string) (api.Kind, error) {
+func parseKind(command, name string) (api.Kind, error) {
 	if resource, ok := api.FindResource(strings.TrimSuffix(name, "."+api.Group)); ok {
 		return resource.Kind, nil
 	}
@@ -37,18 +37,18 @@ func parseKind(name string) (api.Kind, error) {
 	for _, resource := range api.Resources {
 		kinds = append(kinds, resource.Plural)
 	}
-	return "", usagef("unknown kind %q; the kinds are %s\n%s", name, strings.Join(kinds, ", "), kindHint(name))
+	return "", usagef("unknown kind %q; the kinds are %s\n%s", name, strings.Join(kinds, ", "), kindHint(command, name))
 }
 
 // parseRefs reads "KIND[,KIND...] [NAME...]" or "KIND/NAME...". It leaves the namespace to the caller.
-func parseRefs(args []string) (refs []ref, err error) {
+func parseRefs(command string, args []string) (refs []ref, err error) {
 	if strings.Contains(args[0], "/") {
 		for _, arg := range args {
 			kindName, name, _ := strings.Cut(arg, "/")
 			if name == "" {
 				return nil, usagef("%q is not KIND/NAME; write every argument that way, or none", arg)
 			}
-			kind, err := parseKind(kindName)
+			kind, err := parseKind(command, kindName)
 			if err != nil {
 				return nil, err
 			}
@@ -61,7 +61,7 @@ func parseRefs(args []string) (refs []ref, err error) {
 		kinds = "workloads,tasks"
 	}
 	for kindName := range strings.SplitSeq(kinds, ",") {
-		kind, err := parseKind(kindName)
+		kind, err := parseKind(command, kindName)
 		if err != nil {
 			return nil, err
 		}

@@ -29,11 +29,11 @@ func (s *selection) addFlags(cmd *cobra.Command) {
 func (s *selection) filtered() bool { return s.options != client.ListOptions{} }
 
 // parse is a command's check of its arguments.
-func (s *selection) parse(_ *cobra.Command, args []string) (err error) {
+func (s *selection) parse(cmd *cobra.Command, args []string) (err error) {
 	if len(args) == 0 {
 		return errors.New("name a kind, such as workloads, tasks or nodes")
 	}
-	if s.refs, err = parseRefs(args); err != nil {
+	if s.refs, err = parseRefs(cmd.Name(), args); err != nil {
 		return err
 	}
 	if _, err := labels.Parse(s.options.LabelSelector); err != nil {

@@ -42,12 +42,12 @@ var specialWays = map[[2]string]string{
 }
 
 // kindHint is for a word that is not a kind.
-func kindHint(word string) string {
+func kindHint(command, word string) string {
 	word = strings.TrimSuffix(word, "s")
 	if kind, known := othersKinds[word]; known {
 		return fmt.Sprintf("berth's word for a %s is %s", word, kind.Resource().Singular())
 	}
-	return cmp.Or(specialWays[[2]string{word, "get"}], "The kind comes before any name, as in `berth describe workload web`")
+	return cmp.Or(specialWays[[2]string{word, "get"}], "The kind comes before any name, as in `berth "+command+" workload NAME`")
 }
 
 // withWay adds berth's own command to the error of a line that puts the noun first, where cmd is as far as that line got.

@@ -35,6 +35,9 @@ func (a *app) whyCommand() *cobra.Command {
 					return a.printData(explanation)
 				}
 				troubles, err := troublesOf(cmd.Context(), c, obj)
+				if workload, ok := obj.(*api.Workload); ok && prerequisiteOf(workload) != "" {
+					troubles = append(troubles, explainPrerequisite(cmd.Context(), c, workload)...)
+				}
 				return errors.Join(a.printExplanation(explanation, troubles), err)
 			})
 		},
@@ -70,6 +73,29 @@ func troublesOf(ctx context.Context, c *client.Client, obj api.Object) (troubles
 		troubles = append(troubles[:maxTroubles], fmt.Sprintf("and %d more", more))
 	}
 	return troubles, err
+}
+
+// prerequisiteOf names the workload in `after` that holds this one up, if one does and it exists.
+func prerequisiteOf(workload *api.Workload) string {
+	waiting := conditionMessage(workload.Status.Conditions, api.ConditionWaiting)
+	for _, name := range workload.Spec.After {
+		if state, found := strings.CutPrefix(waiting, "it starts after "+name+", "); found && state != "which does not exist" {
+			return name
+		}
+	}
+	return ""
+}
+
+// explainPrerequisite says where to look, and then the first trouble of the prerequisite, if one can be read.
+func explainPrerequisite(ctx context.Context, c *client.Client, workload *api.Workload) []string {
+	name := prerequisiteOf(workload)
+	lines := []string{fmt.Sprintf("%s waits for %s: see `berth why %[2]s%s`", workload.Name, name, inNamespace(workload.Namespace))}
+	if first, err := c.Get[api.Workload](ctx, workload.Namespace, name); err == nil {
+		if troubles, _ := troublesOf(ctx, c, first); len(troubles) > 0 {
+			lines = append(lines, name+": "+troubles[0])
+		}
+	}
+	return lines
 }
 
 // printExplanation puts the causes first: what is wrong with tasks, then what keeps others from a node.

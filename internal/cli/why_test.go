@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/fsm"
 )
 
 func TestWhyNamesTasksThatAreNotReady(t *testing.T) {
@@ -59,4 +60,30 @@ func TestARefusedTaskIsNotShownAsPending(t *testing.T) {
 		shown.exits(exitDone, "refused:UserNotAllowed")
 		shown.lacks("pending")
 	}
+}
+
+func TestAWaitLeadsToTheCrashOfAPrerequisite(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("db")).exits(exitDone)
+	f.startTask("db", 0, crashedState(3))
+	commit := f.berth("commit -f -", workloadYAML("web", "after: [db]"))
+	f.decideNext("")
+	f.plan("web", fsm.WorkloadPlan{Verdict: &fsm.Verdict{WaitingReason: "Prerequisite", Waiting: "it starts after db, which is not ready"}})
+	want := []string{"see `berth why db`", "db: task db-0-", "attempt 3, failed: exit code 7", "| no database"}
+	f.berth("why web", "").exits(exitDone, want...)
+	commit.awaitOutput("no database")
+	commit.interrupt()
+	commit.exits(exitUnknown, want...)
+
+	f.plan("web", fsm.WorkloadPlan{Verdict: &fsm.Verdict{WaitingReason: "Prerequisite", Waiting: "it starts after db, which does not exist"}})
+	absent := f.berth("why web", "")
+	absent.exits(exitDone)
+	absent.lacks("berth why db")
+}
+
+func TestAWideTableHasTheFailureOfAProbe(t *testing.T) {
+	f := newFixture(t)
+	f.berth("apply -f -", workloadYAML("web")).exits(exitDone)
+	f.startTask("web", 0, api.TaskState{Phase: api.PhaseRunning, Attempt: 1, Unready: "GET / answered 503"})
+	f.berth("get tasks -o wide", "").exits(exitDone, "GET / answered 503")
 }

@@ -14,6 +14,11 @@ var kubernetesSubject = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?:Operation cannot be fulfilled on )?\b([A-Za-z]+)(?:\.berth\.dev)?((?: "[^"]*")?)(: | is forbidden: | is invalid| not found| already exists)`)
 })
 
+// validationPattern matches the examples and the regular expression that Kubernetes puts after a rule for names.
+var validationPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(` \(e\.g\. (?:'[^']*', +(?:or )?)+regex used for validation is '[^']*'\)`)
+})
+
 // nextSteps has what to do about a refusal, by a part of its cause. Other causes say that themselves.
 var nextSteps = [][2]string{
 	{"this name was used for another plan", "Give another --name, or none"},
@@ -52,7 +57,10 @@ func plainWords(text string) string {
 	return strings.NewReplacer(
 		"forbidden: user ", "user ",
 		"the object has been modified; read it again and apply your change to that", "it changed meanwhile",
-	).Replace(text)
+		"a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters", "must have only lower-case letters, digits",
+		"a lowercase RFC 1123 label must consist of lower case alphanumeric characters", "must have only lower-case letters, digits",
+		"must start and end with an alphanumeric character", "must start and end with a letter or digit",
+	).Replace(validationPattern().ReplaceAllString(text, ""))
 }
 
 // withNextStep adds a line to the text of a refusal.
