@@ -44,7 +44,7 @@ func TestAfterAndSecretsGateAStart(t *testing.T) {
 	}{
 		{"secret keys", func() { w.put(&api.Secret{Namespace: "default", Name: "keys"}) }},
 		{"migrate, which does not exist", func() { w.apply("migrate", batch(1)) }},
-		{"migrate, which has not succeeded", func() { w.report(succeeded, w.live("migrate")...) }},
+		{"it starts after migrate, which has not succeeded", func() { w.report(succeeded, w.live("migrate")...) }}, // the CLI reads the name from these words
 		{"db, which does not exist", func() { w.apply("db", service(1, "db")) }},
 	} {
 		w.run()
