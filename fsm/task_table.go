@@ -62,29 +62,21 @@ func (t *taskTable) usage(node string) *placement.Usage {
 
 // change adds a task (old is nil), replaces it, or removes it (next is nil). A task keeps its id, its workload and its node.
 func (t *taskTable) change(old, next *Task) {
-	switch {
-	case old == nil:
-		t.byID.Set(next.ID, next)
-		t.byWorkload.edit(next.Template.Key).ids.Set(next.ID, struct{}{})
-		group := t.byNode.edit(next.Node)
-		group.ids.Set(next.ID, struct{}{})
-		if next.Live() {
-			group.claims().Add(next.Template.Request, next.Binding)
-		}
-	case next == nil:
-		if old.Live() {
-			t.byNode.edit(old.Node).claims().Remove(old.Template.Request, old.Binding)
-		}
+	switch wasLive, isLive := old != nil && old.Live(), next != nil && next.Live(); {
+	case isLive && !wasLive:
+		t.byNode.edit(next.Node).claims().Add(next.Template.Request, next.Binding)
+	case wasLive && !isLive:
+		t.byNode.edit(old.Node).claims().Remove(old.Template.Request, old.Binding)
+	}
+	if next == nil {
 		t.byID.Delete(old.ID)
 		t.byWorkload.remove(old.Template.Key, old.ID)
 		t.byNode.remove(old.Node, old.ID)
-	default:
-		t.byID.Set(next.ID, next)
-		if old.Live() && !next.Live() {
-			t.byNode.edit(old.Node).claims().Remove(old.Template.Request, old.Binding)
-		} else if next.Live() && !old.Live() { // a view of the past undoes an end
-			t.byNode.edit(next.Node).claims().Add(next.Template.Request, next.Binding)
-		}
+		return
+	}
+	if t.byID.Set(next.ID, next); old == nil {
+		t.byWorkload.edit(next.Template.Key).ids.Set(next.ID, struct{}{})
+		t.byNode.edit(next.Node).ids.Set(next.ID, struct{}{})
 	}
 }
 
