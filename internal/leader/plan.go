@@ -10,7 +10,7 @@ import (
 
 // plan drives the planner. One Plan is in flight at a time, and what arrives meanwhile makes up the next.
 func (l *Leader) plan(ctx context.Context) error {
-	p := planner.New(l.config.State.View(), time.Now()).OpenSecretsWith(l.config.Secrets)
+	p := l.newPlanner()
 	for ctx.Err() == nil {
 		var answer question
 		select {
@@ -19,7 +19,7 @@ func (l *Leader) plan(ctx context.Context) error {
 		}
 		batch, err := l.config.State.Changes(p.Revision())
 		for err != nil {
-			p = planner.New(l.config.State.View(), time.Now()).OpenSecretsWith(l.config.Secrets)
+			p = l.newPlanner()
 			l.fleet.resendVitals()
 			batch, err = l.config.State.Changes(p.Revision())
 		}
@@ -47,6 +47,10 @@ func (l *Leader) plan(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+func (l *Leader) newPlanner() *planner.Planner {
+	return planner.New(l.config.State.View(), time.Now()).OpenSecretsWith(l.config.Secrets)
 }
 
 // idle waits until the planner may have something to do, or has a question to answer.
